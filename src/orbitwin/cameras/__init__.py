@@ -1,0 +1,1 @@
+"""From key frames to cameras, by structure from motion."""

@@ -1,0 +1,113 @@
+"""Cameras for the key frames: a quick global solve, then a harder try if that loses frames."""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from orbitwin import progress, store
+from orbitwin.cameras import features
+from orbitwin.cameras.problem import Problem, Solution
+from orbitwin.capture.key_frames import MIN_FRAMES, KeyFrames, read_image
+from orbitwin.capture.source import Frame
+from orbitwin.errors import ScanError
+from orbitwin.settings import CameraSettings
+from orbitwin.threads import in_parallel
+
+_MIN_MATCHES = 15
+_GOOD_SHARE = 0.97
+_LEAST_SHARE = 0.4
+_FILM_AGAIN = (
+    "Walk slowly round the object in good light, with a patterned surface under it in view."
+)
+
+
+def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: int) -> Solution:
+    total = len(keys.frames)
+    solution = _attempt(keys, out, settings, seed, harder=False)
+    if len(solution.placed) < _GOOD_SHARE * total:
+        progress.say(f"  placed {len(solution.placed)} of {total} frames; trying harder")
+        second = _attempt(keys, out, settings, seed, harder=True)
+        solution = max(second, solution, key=lambda found: len(found.placed))
+    if len(solution.placed) < max(MIN_FRAMES, _LEAST_SHARE * total):
+        raise ScanError(f"{lost_frames_note(keys, solution)} {_FILM_AGAIN}")
+    return solution
+
+
+def lost_frames_note(keys: KeyFrames, solution: Solution) -> str:
+    """Empty if every key frame has a camera."""
+    lost = [keys.frames[k] for k in np.setdiff1d(np.arange(len(keys.frames)), solution.placed)]
+    if not lost:
+        return ""
+    placed = f"Placed {len(solution.placed)} of {len(keys.frames)} key frames"
+    if len(lost) == len(keys.frames):
+        return f"{placed}: they share too few features, or were all taken from one spot."
+    return f"{placed}; the first that was lost is {_named(lost[0])}."
+
+
+def _named(frame: Frame) -> str:
+    minutes, seconds = divmod(frame.time, 60)
+    return frame.source_name or f"at {minutes:.0f}:{seconds:04.1f}"
+
+
+def _attempt(
+    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, harder: bool
+) -> Solution:
+    # Photos lie further apart than a video's key frames, and so need more features in common.
+    count = settings.features * (1 + harder + (not keys.is_video))
+
+    def detect(frame: Frame) -> tuple[tuple[int, ...], features.Features]:
+        image = read_image(out, frame)
+        return image.shape[1::-1], features.detect(image, count, settings.longest_side)
+
+    detected = in_parallel(detect, keys.frames)
+    sizes, found = zip(*progress.track(detected, "finding features", len(keys.frames)), strict=True)
+    gaps = (1, 2, 3, 4, 6) if harder else (1, 2, 4)
+    retrieved = (3 if keys.is_video else 8) * (1 + harder)
+    alike = features.likeness(list(found), np.random.default_rng(seed))
+    wanted = sorted(features.choose_pairs(alike, gaps if keys.is_video else (1,), retrieved))
+    matched = {
+        (i, j): matches
+        for i, j in progress.track(wanted, "matching")
+        if len(matches := features.match(found[i], found[j])) >= _MIN_MATCHES
+    }
+    lenses = [f"{frame.lens} {size}" for frame, size in zip(keys.frames, sizes, strict=True)]
+    problem = Problem(
+        sizes=np.array(sizes),
+        lenses=np.unique(lenses, return_inverse=True)[1],
+        focals=np.hypot(*np.transpose(sizes)) * [frame.focal_ratio for frame in keys.frames],
+        keypoints=[f.pixels for f in found],
+        pairs=np.array(list(matched), int).reshape(-1, 2),
+        matches=list(matched.values()),
+        incremental=harder,
+        seed=seed,
+    )
+    return _run_colmap(problem)
+
+
+def _run_colmap(problem: Problem) -> Solution:
+    # Not `multiprocessing`, whose child would run the user's own script again.
+    command = [sys.executable, "-m", "orbitwin.cameras.colmap_process"]
+    with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
+        work = Path(name)
+        store.save(work / "problem.npz", problem)
+        with (
+            (work / "log").open("wb") as log,
+            subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, stderr=log) as child,
+        ):
+            assert child.stdout is not None
+            try:
+                for _ in progress.track(range(len(problem.pairs)), "checking matches"):
+                    child.stdout.readline()
+                for _ in progress.track(child.stdout, "placing cameras", len(problem.sizes)):
+                    pass
+            except BaseException:
+                child.kill()
+                raise
+        if child.returncode:
+            last_words = (work / "log").read_text(errors="replace").strip()[-300:]
+            progress.say(f"  the camera solver stopped with {child.returncode}: {last_words}")
+            return Solution(np.zeros(0, int), [], np.zeros((0, 3)), 0.0)
+        return store.load(work / "solution.npz", Solution)

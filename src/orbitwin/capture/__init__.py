@@ -1,0 +1,1 @@
+"""From a video or a photo folder to upright sRGB key frames."""

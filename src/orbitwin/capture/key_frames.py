@@ -1,0 +1,98 @@
+"""The first stage: two passes over the input, one to measure and one to write the chosen frames."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from orbitwin import progress, store
+from orbitwin.capture import selection
+from orbitwin.capture.photos import DamagedPhotoError, PhotoFolder, photo_paths
+from orbitwin.capture.source import Frame, Source
+from orbitwin.capture.video import Video
+from orbitwin.errors import InputError, ScanError
+from orbitwin.settings import FrameSettings
+
+MIN_FRAMES = 8
+_MIN_TRAVEL = 0.05  # picture diagonals
+_MIN_SIDE = 64
+_WALK_ROUND = "Walk once round the object for 20 to 40 seconds, or take 30 or more photos."
+
+
+@dataclass(frozen=True)
+class KeyFrames:
+    frames: list[Frame]
+    source_count: int
+    is_video: bool
+    warnings: list[str]
+
+    def are_in(self, out: Path) -> bool:
+        return all((out / frame.image_path).exists() for frame in self.frames)
+
+
+def open_source(path: Path) -> Source:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give the path of a video or a folder of photos.")
+    return PhotoFolder(path) if path.is_dir() else Video(path)
+
+
+def fingerprint(path: Path) -> str:
+    """A digest of the input's content, the same wherever it is moved."""
+    digest = hashlib.sha256()
+    for name in photo_paths(path) if path.is_dir() else [Path()]:
+        with (path / name).open("rb") as file:
+            digest.update(bytes(name) + hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def extract_key_frames(source: Source, out: Path, settings: FrameSettings) -> KeyFrames:
+    is_video = isinstance(source, Video)
+    indices, travel, sharp, warnings = _survey(source)
+    if len(indices) < MIN_FRAMES:
+        found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."
+        raise ScanError(" ".join([*warnings, found, _WALK_ROUND]))
+    # Each photo was taken on purpose, so all are kept that the budget allows.
+    fewest = settings.fewest if is_video else settings.most
+    chosen = set(indices[selection.choose(travel, sharp, fewest, settings.most)].tolist())
+    if travel[-1] < _MIN_TRAVEL or len(chosen) < MIN_FRAMES:
+        raise ScanError(
+            f"Almost nothing moves in these {len(indices)} frames, so they show no depth. "
+            + _WALK_ROUND
+        )
+    store.remove_numbered(out / "images", ".jpg")
+    frames = []
+    for frame, read in progress.track(source, "saving key frames", source.expected_count):
+        if frame.source_index in chosen:
+            with store.replacing(out / frame.image_path) as path:
+                Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
+            frames.append(frame)
+    return KeyFrames(frames, len(indices), is_video, warnings)
+
+
+def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
+    for frame, read in progress.track(source, "measuring motion", source.expected_count):
+        try:
+            grey = cv2.cvtColor(read(selection.THUMBNAIL), cv2.COLOR_RGB2GRAY)
+        except DamagedPhotoError:
+            warnings.append(f"{frame.source_name} is damaged and was skipped.")
+            continue
+        if min(grey.shape) < _MIN_SIDE:
+            if not frame.source_name:
+                raise ScanError("The video is too small or narrow to scan. Film at 720p or more.")
+            warnings.append(f"{frame.source_name} is too small or narrow and was skipped.")
+            continue
+        indices.append(frame.source_index)
+        travel.append(odometer.advance(grey))
+        sharp.append(selection.sharpness(grey))
+    if not indices:
+        raise InputError(" ".join([*warnings[:3], "No frame could be read. Copy the input again."]))
+    return np.array(indices), np.array(travel), np.array(sharp), warnings
+
+
+def read_image(out: Path, frame: Frame) -> np.ndarray:
+    with Image.open(out / frame.image_path) as image:
+        return np.asarray(image)

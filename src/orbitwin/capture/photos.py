@@ -1,0 +1,118 @@
+"""Photos of a folder and its subfolders, in natural order."""
+
+import hashlib
+import io
+import math
+import re
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pillow_heif
+from PIL import ExifTags, Image, ImageCms, ImageOps
+
+from orbitwin.capture.source import MAX_PIXELS, Frame, PictureReader, fitted_size
+from orbitwin.errors import InputError
+
+MAX_PHOTOS = 5000
+_SUFFIXES = {".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".tif", ".tiff", ".webp", ".bmp"}
+_FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
+
+pillow_heif.register_heif_opener()
+
+
+class DamagedPhotoError(Exception):
+    """One photo cannot be read; the others may do."""
+
+
+def photo_paths(folder: Path) -> list[Path]:
+    """Relative paths, with `img2` before `img10`, less hidden files and other kinds of file."""
+    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    photos = [
+        path
+        for path in found
+        if path.suffix.lower() in _SUFFIXES and not any(p.startswith(".") for p in path.parts)
+    ]
+    return sorted(photos, key=_natural_order)
+
+
+def _natural_order(path: Path) -> tuple[list[int | str], str]:
+    pieces = re.split(r"(\d+)", path.as_posix().casefold())
+    return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path.as_posix()
+
+
+class PhotoFolder:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.paths = photo_paths(folder)
+        self.expected_count: int | None = len(self.paths)
+        if not self.paths:
+            raise InputError(
+                f"{folder} holds no photos. Give a folder of JPEG, PNG, HEIC, AVIF, TIFF or WebP "
+                "files, or the path of a video."
+            )
+        if len(self.paths) > MAX_PHOTOS:
+            raise InputError(
+                f"{folder} holds {len(self.paths)} photos; the limit is {MAX_PHOTOS}. "
+                "Give a folder with only the photos of one object."
+            )
+
+    def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
+        for index, path in enumerate(self.paths):
+            try:
+                with _opened(self.folder / path) as photo:
+                    frame = _described(photo, index, path)
+            except (OSError, SyntaxError, ValueError):
+                frame = Frame(index, source_name=path.as_posix())  # its reader tells of the damage
+            yield frame, partial(_upright_srgb, self.folder / path)
+
+
+def _opened(path: Path) -> Image.Image:
+    with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        try:
+            photo = Image.open(path)
+            if photo.width * photo.height <= MAX_PIXELS:
+                return photo
+            photo.close()
+        except Image.DecompressionBombError:
+            pass
+    raise InputError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.")
+
+
+def _described(photo: Image.Image, index: int, path: Path) -> Frame:
+    exif = photo.getexif()
+    details = exif.get_ifd(ExifTags.IFD.Exif)
+    focal_35mm = float(details.get(ExifTags.Base.FocalLengthIn35mmFilm) or 0)
+    lens = (exif.get(ExifTags.Base.Model), details.get(ExifTags.Base.FocalLength), focal_35mm)
+    return Frame(
+        index,
+        source_name=path.as_posix(),
+        lens=hashlib.sha256(repr(lens).encode()).hexdigest()[:12],  # no metadata reaches OUT
+        focal_ratio=focal_35mm / _FULL_FRAME_DIAGONAL_MM,
+    )
+
+
+def _upright_srgb(path: Path, longest: int) -> np.ndarray:
+    try:
+        with _opened(path) as stored:
+            size = fitted_size(*stored.size, longest)
+            stored.draft(None, size)
+            photo = _in_srgb(ImageOps.exif_transpose(stored))
+    except (OSError, SyntaxError, ValueError, EOFError, ImageCms.PyCMSError) as error:
+        raise DamagedPhotoError from error
+    size = size if (size[0] > size[1]) == (photo.width > photo.height) else size[::-1]
+    return np.asarray(photo.resize(size, Image.Resampling.LANCZOS))
+
+
+def _in_srgb(photo: Image.Image) -> Image.Image:
+    profile = photo.info.get("icc_profile")
+    if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
+        photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
+    if photo.mode not in ("L", "CMYK"):
+        photo = photo.convert("L" if photo.mode == "LA" else "RGB")
+    if profile:
+        srgb = ImageCms.createProfile("sRGB")
+        photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), srgb, outputMode="RGB") or photo
+    return photo.convert("RGB")

@@ -1,0 +1,1 @@
+"""Frames, cameras, boxes, point sets and triangles: mathematics with no stage of its own."""

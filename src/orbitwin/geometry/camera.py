@@ -1,0 +1,84 @@
+"""Cameras in OpenCV's axes and lens model. Pixel (0, 0) covers [0, 1) x [0, 1)."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orbitwin.geometry.transforms import transform_points
+
+
+@dataclass(frozen=True)
+class Camera:
+    world_from_camera: np.ndarray  # [4, 4], rigid
+    focal: np.ndarray  # [2], pixels
+    centre: np.ndarray  # [2], pixels
+    radial: np.ndarray  # [2]: k1, k2
+    size: np.ndarray  # [2]: width, height
+
+    @property
+    def position(self) -> np.ndarray:
+        return self.world_from_camera[:3, 3]
+
+    @property
+    def forward(self) -> np.ndarray:
+        return self.world_from_camera[:3, 2]
+
+    @property
+    def camera_from_world(self) -> np.ndarray:
+        return np.linalg.inv(self.world_from_camera)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return int(self.size[1]), int(self.size[0])
+
+    @property
+    def matrix(self) -> np.ndarray:
+        (fx, fy), (cx, cy) = self.focal, self.centre
+        return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
+
+    def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Pixels [N, 2] and depths [N] of world points."""
+        local = transform_points(self.camera_from_world.astype(points.dtype), points)
+        depth = local[:, 2]
+        slope = local[:, :2] / np.maximum(depth, 1e-9)[:, None]
+        if self.radial.any():
+            # Far outside the picture the polynomial turns back, and would fold points into it.
+            corner = float(((self.size / self.focal) ** 2).sum() / 4)
+            r2 = np.minimum(slope[:, 0] ** 2 + slope[:, 1] ** 2, 1.5 * corner)
+            slope *= (1 + r2 * (self.radial[0] + r2 * self.radial[1]))[:, None]
+        slope *= self.focal
+        slope += self.centre
+        return slope, depth
+
+    def contains(self, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
+        x, y = pixels.T
+        return (depth > 0) & (x >= 0) & (y >= 0) & (x < self.size[0]) & (y < self.size[1])
+
+    def slopes(self) -> np.ndarray:
+        """[H, W, 3]: each pixel's ray at depth 1, in the camera's frame."""
+        height, width = self.shape
+        slopes = np.ones((height, width, 3), np.float32)
+        slopes[..., 0] = (np.arange(width) + 0.5 - self.centre[0]) / self.focal[0]
+        slopes[..., 1] = ((np.arange(height) + 0.5 - self.centre[1]) / self.focal[1])[:, None]
+        if self.radial.any():
+            seen = slopes[..., :2].copy()
+            for _ in range(10):
+                r2 = (slopes[..., :2] ** 2).sum(-1, keepdims=True)
+                slopes[..., :2] = seen / (1 + r2 * (self.radial[0] + r2 * self.radial[1]))
+        return slopes
+
+    def resized(self, scale: float) -> "Camera":
+        """The camera of the picture scaled to the nearest whole size."""
+        size = np.maximum(np.round(self.size * scale), 1).astype(int)
+        ratio = size / self.size
+        return replace(self, focal=self.focal * ratio, centre=self.centre * ratio, size=size)
+
+    def pinhole_window(self, corner: np.ndarray, size: np.ndarray) -> "Camera":
+        """A distortion-free camera for the pixels from `corner` on."""
+        return replace(self, centre=self.centre - corner, radial=np.zeros(2), size=size)
+
+    def moved(self, new_from_world: np.ndarray) -> "Camera":
+        """The same camera in a world changed by a similarity."""
+        pose = new_from_world @ self.world_from_camera
+        pose[:3, :3] /= np.cbrt(np.linalg.det(pose[:3, :3]))
+        return replace(self, world_from_camera=pose)

@@ -1,0 +1,60 @@
+"""Thinning, cleaning and grouping point sets."""
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
+
+from orbitwin.threads import kernel
+
+
+def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
+    """For each point, the number of its voxel among the occupied ones."""
+    cells = np.floor((points - points.min(0)) / voxel).astype(np.int64)
+    return np.unique(np.ravel_multi_index(tuple(cells.T), cells.max(0) + 1), return_inverse=True)[1]
+
+
+def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
+    counts = np.bincount(groups)
+    members = coo_array((1 / counts[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
+    return members.tocsr() @ values
+
+
+def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
+    """Indices of at most `count` points, each the farthest from those before it."""
+    if count >= len(points):
+        return np.arange(len(points))
+    return _farthest_points(np.ascontiguousarray(points.T, np.float32), count)
+
+
+@kernel
+def _farthest_points(coordinates: np.ndarray, count: int) -> np.ndarray:
+    x, y, z = coordinates[0], coordinates[1], coordinates[2]
+    nearest = np.full(len(x), np.inf, np.float32)
+    bits = nearest.view(np.int32)  # ordered like the floats, and their maximum vectorises
+    chosen = np.zeros(count, np.int64)
+    for k in range(1, count):
+        last = chosen[k - 1]
+        a, b, c = x[last], y[last], z[last]
+        for i in range(len(x)):
+            dx, dy, dz = x[i] - a, y[i] - b, z[i] - c
+            nearest[i] = min(nearest[i], dx * dx + dy * dy + dz * dz)
+        bits[last] = -1 - 2**23
+        best = np.int64(-1)
+        for i in range(len(x)):
+            best = max(best, (np.int64(bits[i]) << 32) | i)
+        chosen[k] = best & 0xFFFFFFFF
+    return chosen
+
+
+def neighbour_distance(points: np.ndarray, neighbours: int) -> np.ndarray:
+    """Each point's mean distance to its nearest neighbours."""
+    count = min(neighbours + 1, len(points))
+    return KDTree(points).query(points, range(2, count + 1), workers=-1)[0].mean(1)
+
+
+def clusters(points: np.ndarray, reach: float) -> np.ndarray:
+    """A label for each point; points within `reach` of each other share it."""
+    first, second = KDTree(points).query_pairs(reach, output_type="ndarray").T
+    links = coo_array((np.ones(len(first), bool), (first, second)), (len(points), len(points)))
+    return connected_components(links, directed=False)[1]

@@ -1,0 +1,32 @@
+"""4x4 transforms, named `a_from_b`, and directions."""
+
+import numpy as np
+
+OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its own inverse
+
+
+def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
+    return points @ a_from_b[:3, :3].T + a_from_b[:3, 3]
+
+
+def unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def compose(linear: np.ndarray, translation: np.ndarray) -> np.ndarray:
+    transform = np.eye(4)
+    transform[:3, :3], transform[:3, 3] = linear, translation
+    return transform
+
+
+def axes_around(up: np.ndarray) -> np.ndarray:
+    """A rotation whose third column is `up`."""
+    x = unit(np.cross(np.eye(3)[np.argmin(np.abs(up))], up))
+    return np.column_stack([x, np.cross(up, x), up])
+
+
+def look_at(eye: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """`world_from_camera` of a level camera in a Z-up world."""
+    forward = unit(target - eye)
+    right = unit(np.cross(forward, [0.0, 0.0, 1.0]))
+    return compose(np.column_stack([right, np.cross(forward, right), forward]), eye)

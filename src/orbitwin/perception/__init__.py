@@ -1,0 +1,1 @@
+"""What the frames show once the cameras are known: depth, features and the cloud."""

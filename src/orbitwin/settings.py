@@ -1,0 +1,97 @@
+"""The quality presets. Each stage's settings are part of the key that its result is stored under."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class Quality(StrEnum):
+    PREVIEW = "preview"
+    STANDARD = "standard"
+    HIGH = "high"
+
+
+class Until(StrEnum):
+    FRAMES = "frames"
+    CAMERAS = "cameras"
+    DISCOVER = "discover"
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+@dataclass(frozen=True)
+class FrameSettings:
+    fewest: int  # key frames of a video that moves little
+    most: int  # key frames of any input
+    longest_side: int  # pixels
+
+
+@dataclass(frozen=True)
+class CameraSettings:
+    features: int  # for each frame, in the first try
+    longest_side: int  # pixels of the picture that features are found in
+
+
+@dataclass(frozen=True)
+class CloudSettings:
+    views: int  # that get a depth map of the whole scene
+    feature_views: int  # that get DINOv2 features
+
+
+@dataclass(frozen=True)
+class ViewSettings:
+    views: int  # that the surface is fitted to
+    object_pixels: int  # across the box's diagonal, at most
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    voxels: tuple[int, ...]  # across the box's diagonal, for each level
+    steps: tuple[int, ...]  # for each level
+
+
+@dataclass(frozen=True)
+class MeshSettings:
+    triangles: int
+    texture_side: int
+
+
+@dataclass(frozen=True)
+class Preset:
+    frames: FrameSettings
+    cameras: CameraSettings
+    cloud: CloudSettings
+    views: ViewSettings
+    fit: FitSettings
+    mesh: MeshSettings
+
+
+PRESETS = {
+    Quality.PREVIEW: Preset(
+        FrameSettings(40, 100, 1024),
+        CameraSettings(1500, 800),
+        CloudSettings(40, 16),
+        ViewSettings(40, 400),
+        FitSettings((96, 192), (150, 150)),
+        MeshSettings(15_000, 1024),
+    ),
+    Quality.STANDARD: Preset(
+        FrameSettings(60, 140, 1600),
+        CameraSettings(2500, 1024),
+        CloudSettings(60, 24),
+        ViewSettings(64, 800),
+        FitSettings((160, 340), (300, 400)),
+        MeshSettings(40_000, 2048),
+    ),
+    Quality.HIGH: Preset(
+        FrameSettings(100, 200, 2400),
+        CameraSettings(4000, 1600),
+        CloudSettings(80, 40),
+        ViewSettings(100, 1100),
+        FitSettings((160, 320, 480), (300, 400, 600)),
+        MeshSettings(120_000, 4096),
+    ),
+}

@@ -1,0 +1,1 @@
+"""Procedural scenes with exact truth, for the demo and the tests."""
