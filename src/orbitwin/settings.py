@@ -49,8 +49,8 @@ class ViewSettings:
 
 @dataclass(frozen=True)
 class FitSettings:
-    voxels: tuple[int, ...]  # across the box's diagonal, for each level
-    steps: tuple[int, ...]  # for each level
+    voxels: int  # across the box's diagonal, at the finest level
+    steps: tuple[int, ...]  # for each level; each has voxels half as large as the last
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ PRESETS = {
         CameraSettings(1500, 800),
         CloudSettings(40, 16),
         ViewSettings(40, 400),
-        FitSettings((96, 192), (150, 150)),
+        FitSettings(200, (120, 80)),
         MeshSettings(15_000, 1024),
     ),
     Quality.STANDARD: Preset(
@@ -83,7 +83,7 @@ PRESETS = {
         CameraSettings(2500, 1024),
         CloudSettings(60, 24),
         ViewSettings(64, 800),
-        FitSettings((160, 340), (300, 400)),
+        FitSettings(340, (240, 160)),
         MeshSettings(40_000, 2048),
     ),
     Quality.HIGH: Preset(
@@ -91,7 +91,7 @@ PRESETS = {
         CameraSettings(4000, 1600),
         CloudSettings(80, 40),
         ViewSettings(100, 1100),
-        FitSettings((160, 320, 480), (300, 400, 600)),
+        FitSettings(520, (240, 200, 200)),
         MeshSettings(120_000, 4096),
     ),
 }

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.cluster.vq import kmeans2, vq
+from scipy.cluster.vq import kmeans2
 
 from orbitwin.geometry.transforms import unit
 from orbitwin.threads import kernel
@@ -18,6 +18,7 @@ _TILES = 6
 class Features:
     pixels: np.ndarray  # [N, 2]
     descriptors: np.ndarray  # [N, 128], unit length
+    central: np.ndarray  # [N]: near the middle of the frame
 
 
 def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
@@ -25,23 +26,32 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     scale = min(longest_side / max(grey.shape), 1.5)
     size = np.round(np.array(grey.shape[::-1]) * scale).astype(int)
     scaled = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    sift = cv2.SIFT.create(4 * count, contrastThreshold=0.008, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(contrastThreshold=0.006, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(scaled, None)
     if not points:
-        return Features(np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32))
+        return Features(np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32), np.zeros(0, bool))
     pixels = np.array([point.pt for point in points]) + 0.5
     strength = np.array([point.response * np.sqrt(point.size) for point in points])
     kept = _strong_and_spread(pixels / size, strength, count)
     descriptors = np.sqrt(descriptors[kept] / (descriptors[kept].sum(1, keepdims=True) + 1e-6))
-    return Features((pixels[kept] * grey.shape[::-1] / size).astype(np.float32), descriptors)
+    places = pixels[kept] / size
+    return Features((places * grey.shape[::-1]).astype(np.float32), descriptors, _centrality(places) > 0.25)
 
 
 def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> np.ndarray:
-    """The best of each tile in turn, so that one busy corner does not take every feature."""
+    """The best of each tile in turn, and more near the middle, where the object is.
+
+    Busy distant trees would otherwise take every feature, and they say little about position.
+    """
     tile = np.floor(places * _TILES) @ [1, _TILES]
     order = np.lexsort((-strength, tile))
     rank = np.arange(len(order)) - np.searchsorted(tile[order], tile[order])
-    return order[np.argsort((rank + 1) / strength[order])[:count]]
+    merit = np.sqrt(strength) * (1 + 4 * _centrality(places))
+    return order[np.argsort((rank + 1) / merit[order])[:count]]
+
+
+def _centrality(places: np.ndarray) -> np.ndarray:
+    return np.exp(-(((places - 0.5) / 0.25) ** 2).sum(1))
 
 
 def match(first: Features, second: Features) -> np.ndarray:
@@ -78,17 +88,17 @@ def _mutual_best(similarity: np.ndarray) -> np.ndarray:
     return matches[:count]
 
 
-def likeness(features: list[Features], rng: np.random.Generator) -> np.ndarray:
-    """[V, V]: how alike whole frames look, by VLAD. It finds loops, and neighbours among photos."""
-    pool = np.concatenate([f.descriptors[::8] for f in features])
+def likeness(frames: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """[V, V]: how alike sets of descriptors are, by VLAD. It finds loops, and photos' neighbours."""
+    pool = np.concatenate([descriptors[::8] for descriptors in frames])
     if len(pool) < 10 * _VISUAL_WORDS:
-        return np.zeros((len(features), len(features)))
+        return np.zeros((len(frames), len(frames)))
     words = kmeans2(pool, _VISUAL_WORDS, iter=5, minit="points", rng=rng)[0]
-    summaries = np.zeros((len(features), *words.shape), np.float32)
-    for summary, descriptors in zip(summaries, (f.descriptors for f in features), strict=True):
-        word = vq(descriptors, words)[0]
+    summaries = np.zeros((len(frames), *words.shape), np.float32)
+    for summary, descriptors in zip(summaries, frames, strict=True):
+        word = (descriptors @ words.T - (words**2).sum(1) / 2).argmax(1)
         np.add.at(summary, word, descriptors - words[word])
-    flat = unit(summaries).reshape(len(features), -1)
+    flat = unit(summaries).reshape(len(frames), -1)
     flat = unit(flat - flat.mean(0))
     return flat @ flat.T
 
@@ -98,6 +108,6 @@ def choose_pairs(alike: np.ndarray, gaps: tuple[int, ...], retrieved: int) -> se
     count = len(alike)
     pairs = {(i, i + gap) for i in range(count) for gap in gaps if i + gap < count}
     for i in range(count):
-        beyond = [int(j) for j in np.argsort(-alike[i]) if abs(j - i) > max(gaps, default=0)]
+        beyond = [int(j) for j in np.argsort(-alike[i]) if abs(j - i) > 2 * max(gaps) - 1]
         pairs |= {(min(i, j), max(i, j)) for j in beyond[:retrieved]}
     return pairs

@@ -65,12 +65,15 @@ def _attempt(
     detected = in_parallel(detect, keys.frames)
     sizes, found = zip(*progress.track(detected, "finding features", len(keys.frames)), strict=True)
     gaps = (1, 2, 3, 4, 6) if harder else (1, 2, 4)
-    retrieved = (3 if keys.is_video else 8) * (1 + harder)
-    alike = features.likeness(list(found), np.random.default_rng(seed))
-    wanted = sorted(features.choose_pairs(alike, gaps if keys.is_video else (1,), retrieved))
+    retrieved = (2 if keys.is_video else 5) * (1 + harder)
+    wanted: set[tuple[int, int]] = set()
+    # A second lap at another height has the object in common with the first, but no background.
+    for frames in [f.descriptors for f in found], [f.descriptors[f.central] for f in found]:
+        alike = features.likeness(frames, np.random.default_rng(seed))
+        wanted |= features.choose_pairs(alike, gaps if keys.is_video else (1,), retrieved)
     matched = {
         (i, j): matches
-        for i, j in progress.track(wanted, "matching")
+        for i, j in progress.track(sorted(wanted), "matching")
         if len(matches := features.match(found[i], found[j])) >= _MIN_MATCHES
     }
     lenses = [f"{frame.lens} {size}" for frame, size in zip(keys.frames, sizes, strict=True)]

@@ -58,3 +58,10 @@ def clusters(points: np.ndarray, reach: float) -> np.ndarray:
     first, second = KDTree(points).query_pairs(reach, output_type="ndarray").T
     links = coo_array((np.ones(len(first), bool), (first, second)), (len(points), len(points)))
     return connected_components(links, directed=False)[1]
+
+
+def surface_normals(points: np.ndarray, neighbours: int = 16) -> np.ndarray:
+    """Unit normals of either sign."""
+    near = points[KDTree(points).query(points, min(neighbours, len(points)), workers=-1)[1]]
+    near = near - near.mean(1, keepdims=True)
+    return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]

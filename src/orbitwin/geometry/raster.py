@@ -1,0 +1,61 @@
+"""Triangles to pixels, with a depth buffer: the one renderer of masks, textures and pictures."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orbitwin.geometry.camera import Camera
+from orbitwin.threads import kernel
+
+
+@dataclass(frozen=True)
+class Raster:
+    face: np.ndarray  # [H, W]; -1 where there is none
+    weights: np.ndarray  # [H, W, 3]: barycentric, true to perspective
+    depth: np.ndarray  # [H, W]; infinite where there is no face
+
+    @property
+    def covered(self) -> np.ndarray:
+        return self.face >= 0
+
+    def blend(self, faces: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The vertices' `values` [N, C] at the covered pixels, in their order."""
+        covered = self.covered
+        corners = values.astype(np.float32)[faces[self.face[covered]]]
+        return np.einsum("nk,nkc->nc", self.weights[covered], corners)
+
+
+def render(vertices: np.ndarray, faces: np.ndarray, camera: Camera) -> Raster:
+    return rasterise(*camera.project(vertices), faces, camera.shape)
+
+
+def rasterise(pixels: np.ndarray, depths: np.ndarray, faces: np.ndarray, shape: tuple[int, int]) -> Raster:
+    raster = Raster(np.full(shape, -1, np.int32), np.zeros((*shape, 3), np.float32), np.full(shape, np.inf, np.float32))
+    corners = np.column_stack([pixels, depths]).astype(np.float64)
+    _draw(corners, np.ascontiguousarray(faces, np.int32), raster.face, raster.weights, raster.depth)
+    return raster
+
+
+@kernel
+def _draw(corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.ndarray, depth: np.ndarray) -> None:
+    for f in range(len(faces)):
+        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
+        ax, ay, az = corners[a, 0], corners[a, 1], corners[a, 2]
+        bx, by, bz = corners[b, 0], corners[b, 1], corners[b, 2]
+        cx, cy, cz = corners[c, 0], corners[c, 1], corners[c, 2]
+        area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
+        if min(az, bz, cz) <= 0 or area == 0:
+            continue
+        left, right = max(np.ceil(min(ax, bx, cx) - 0.5), 0), min(max(ax, bx, cx) + 0.5, face.shape[1])
+        top, bottom = max(np.ceil(min(ay, by, cy) - 0.5), 0), min(max(ay, by, cy) + 0.5, face.shape[0])
+        for i in range(int(top), int(bottom)):
+            for j in range(int(left), int(right)):
+                x, y = j + 0.5, i + 0.5
+                u = ((bx - x) * (cy - y) - (by - y) * (cx - x)) / area
+                v = ((cx - x) * (ay - y) - (cy - y) * (ax - x)) / area
+                if min(u, v, 1 - u - v) < -1e-9:
+                    continue
+                z = 1 / (u / az + v / bz + (1 - u - v) / cz)
+                if z < depth[i, j]:
+                    face[i, j], depth[i, j] = f, z
+                    weights[i, j, 0], weights[i, j, 1], weights[i, j, 2] = u / az * z, v / bz * z, (1 - u - v) / cz * z

@@ -1,0 +1,50 @@
+"""Key frames as the later stages want them: free of lens distortion, cut and scaled."""
+
+import cv2
+import numpy as np
+
+from orbitwin.geometry.camera import Camera
+
+SIZE_STEP = 8  # so that a picture halves evenly three times
+
+
+def window(camera: Camera, low: np.ndarray, high: np.ndarray, scale: float) -> Camera:
+    """A pinhole camera for the pixels from `low` to `high`, at `scale`."""
+    scaled = camera.resized(scale)
+    size = np.maximum(np.round((high - low) * scale / SIZE_STEP), 2).astype(int) * SIZE_STEP
+    size = np.minimum(size, np.maximum(scaled.size // SIZE_STEP, 1) * SIZE_STEP)
+    corner = np.clip(np.round((low + high) * scale / 2 - size / 2), 0, scaled.size - size)
+    return scaled.pinhole_window(corner, size)
+
+
+def resampled(image: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
+    """The picture that `pinhole` takes from the same spot."""
+    camera = camera.resized(min(pinhole.focal[0] / camera.focal[0], 1))
+    image = cv2.resize(image, camera.size, interpolation=cv2.INTER_AREA)
+    to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
+    lens = np.array([*camera.radial, 0, 0])
+    x, y = cv2.initUndistortRectifyMap(
+        to_indices @ camera.matrix, lens, np.eye(3), to_indices @ pinhole.matrix, pinhole.size, cv2.CV_32FC1
+    )
+    return cv2.remap(image, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
+
+
+def shrunk(image: np.ndarray, factor: int) -> np.ndarray:
+    size = image.shape[1] // factor, image.shape[0] // factor
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+
+
+def enlarged(image: np.ndarray, factor: int) -> np.ndarray:
+    return image.repeat(factor, 0).repeat(factor, 1)
+
+
+def filled(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`sums / weights` [H, W, C] where the weight is 1 or more, and a smooth fill elsewhere."""
+    weights = weights.reshape(*sums.shape[:2], 1)
+    height, width = sums.shape[:2]
+    if max(height, width) == 1:
+        return sums / np.maximum(weights, 1e-12)
+    half = (width + 1) // 2, (height + 1) // 2
+    both = 4 * cv2.resize(np.dstack([sums, weights]), half, interpolation=cv2.INTER_AREA)
+    coarse = cv2.resize(filled(both[..., :-1], both[..., -1]), (width, height)).reshape(sums.shape)
+    return (sums + coarse * np.maximum(1 - weights, 0)) / np.maximum(weights, 1)

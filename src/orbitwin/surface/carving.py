@@ -1,0 +1,82 @@
+"""The fit's start: a hull round the points, less whatever stereo has seen through.
+
+What no depth map reaches stays solid, since rendering wears a surface away far more surely than
+it grows a new one.
+"""
+
+from itertools import product
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.surface import band
+from orbitwin.surface.field import Field
+from orbitwin.surface.scene import Scene
+from orbitwin.threads import in_ranges, kernel
+
+_BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
+_BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
+_NEAR = 2.0  # voxels
+_HULL_SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)], np.float32))
+
+
+def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float) -> Field:
+    boxes = [Box.around(part.points).grown(_BOX_MARGIN * diagonal) for part in scene.parts]
+    standing = [scene.has_ground and np.allclose(part.world_from_part, np.eye(4)) for part in scene.parts]
+    for box, stands in zip(boxes, standing, strict=True):
+        if stands:
+            box.low[2] = -(_BELOW_GROUND + 0.5) * voxel
+    field = Field.empty(boxes, voxel, band.WIDTH)
+    for index, part in enumerate(scene.parts):
+        values = field.values[field.cells(index)]
+        cells = np.indices(values.shape[:3], np.float32).reshape(3, -1).T + field.bounds[index, 0]
+        points = transform_points(field.grid_from_part(index), part.points)
+        reach = (points @ _HULL_SIDES.T).max(0) + _HULL_MARGIN * diagonal / voxel
+        in_hull = np.ones(len(cells), bool)
+        for side, limit in zip(_HULL_SIDES, reach, strict=True):
+            in_hull &= (cells @ side <= limit) | (standing[index] and side[2] < 0)
+        votes = np.zeros((in_hull.sum(), 7), np.float32)
+        voters = cells[in_hull].astype(np.float32)
+        world_from_grid = part.world_from_part @ np.linalg.inv(field.grid_from_part(index))
+        for view, depth, pose in zip(scene.views, depths, world_from_grid, strict=True):
+            camera = view.depth_camera
+            projection = camera.matrix @ (camera.camera_from_world @ pose)[:3]
+            # The nearest depth round each pixel, so that a thin thing is not carved by its edges.
+            nearest = cv2.erode(np.where(depth > 0, np.minimum(depth, 1e6), 1e9).astype(np.float32), np.ones((3, 3)))
+            nearest[depth == 0] = 0
+            in_ranges(_vote, len(voters), voters, projection, nearest, view.image, _NEAR * voxel, votes)
+        framed, free, behind, colour_weight = votes[:, :4].T
+        solid = np.zeros(len(cells), bool)
+        solid[in_hull] = (free < 2 + behind) & (framed > 0.15 * len(depths))
+        solid = solid.reshape(values.shape[:3])
+        if standing[index]:
+            above = int(np.ceil(field.grid_from_part(index)[2, 3])) + 1
+            solid[..., :above] = solid[..., above, None]
+        values[..., 0] = band.WIDTH * (1 - 2 * ndimage.gaussian_filter(solid.astype(np.float32), 0.7))
+        values[in_hull.reshape(solid.shape), 1:] = votes[:, 4:] / np.maximum(255 * colour_weight, 1e-6)[:, None]
+    return field
+
+
+@kernel
+def _vote(
+    first: int, last: int, cells: np.ndarray, projection: np.ndarray, depth: np.ndarray, image: np.ndarray, near: float, votes: np.ndarray
+) -> None:
+    """Counts for each cell: in the frame, seen through, just behind a surface; then its colour."""
+    for n in range(first, last):
+        x, y, z = cells[n, 0], cells[n, 1], cells[n, 2]
+        w = projection[2, 0] * x + projection[2, 1] * y + projection[2, 2] * z + projection[2, 3]
+        u = (projection[0, 0] * x + projection[0, 1] * y + projection[0, 2] * z + projection[0, 3]) / w
+        v = (projection[1, 0] * x + projection[1, 1] * y + projection[1, 2] * z + projection[1, 3]) / w
+        if not (w > 0 and 0 <= u < depth.shape[1] and 0 <= v < depth.shape[0]):
+            continue
+        found = depth[int(v), int(u)]
+        votes[n, 0] += 1
+        votes[n, 1] += found > w
+        votes[n, 2] += found > 0 and w - near < found <= w
+        weight = 1.0 if abs(found - w) < near else 0.05 if found == 0 else 0.002
+        votes[n, 3] += weight
+        for channel in range(3):
+            votes[n, 4 + channel] += weight * image[int(2 * v), int(2 * u), channel]

@@ -1,0 +1,65 @@
+"""The object's field: signed distance and colour on one grid, a stretch of its X axis to a part."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.transforms import compose
+from orbitwin.surface import grid
+
+BORDER = 3  # voxels round each part that stay empty
+BLOCK = 4  # voxels across a cell of the grid that rays skip by
+SHEEN_BLOCK = 8  # voxels across a cell of the view-dependent colour
+
+
+@dataclass(frozen=True)
+class Part:
+    """A rigid piece. A rigid object is one part that never moves."""
+
+    points: np.ndarray  # [N, 3], on its surface, in its own frame
+    world_from_part: np.ndarray  # [V, 4, 4], rigid
+
+
+@dataclass(frozen=True)
+class Field:
+    values: np.ndarray  # [X, Y, Z, 4]: distance in voxels (negative inside), red, green, blue
+    voxel: float
+    origins: np.ndarray  # [P, 3]: where the grid's origin lies in each part's frame
+    bounds: np.ndarray  # [P, 2, 3]: each part's first index and the one past its last
+
+    @staticmethod
+    def empty(boxes: Sequence[Box], voxel: float, far: float) -> "Field":
+        bounds, origins, start = [], [], 0
+        for box in boxes:
+            shape = np.ceil((box.size / voxel + 2 * BORDER) / BLOCK).astype(int) * BLOCK
+            first = np.array([start, 0, 0])
+            bounds.append([first, first + shape])
+            origins.append(box.low - (BORDER + first) * voxel)
+            start += shape[0]
+        values = np.full((*np.max(bounds, (0, 1)), 4), (far, 0.5, 0.5, 0.5), np.float32)
+        return Field(values, voxel, np.array(origins), np.array(bounds))
+
+    def grid_from_part(self, part: int) -> np.ndarray:
+        return compose(np.eye(3) / self.voxel, -self.origins[part] / self.voxel)
+
+    def cells(self, part: int, inset: int = 0) -> tuple[slice, ...]:
+        return tuple(slice(first + inset, last - inset) for first, last in self.bounds[part].T)
+
+    def editable(self) -> np.ndarray:
+        """[X, Y, Z]: all but the borders."""
+        inside = np.zeros(self.values.shape[:3], bool)
+        for part in range(len(self.bounds)):
+            inside[self.cells(part, BORDER - 1)] = True
+        return inside
+
+    def doubled(self) -> "Field":
+        """The same field on voxels half as large."""
+        values = np.empty((*(2 * np.array(self.values.shape[:3])), 4), np.float32)
+        plane = np.indices((1, *values.shape[1:3]), np.float32).reshape(3, -1).T / 2
+        for x, layer in enumerate(values):
+            plane[:, 0] = x / 2
+            layer[:] = grid.sample(self.values, plane).reshape(layer.shape)
+        values[..., 0] *= 2
+        return Field(values, self.voxel / 2, self.origins, 2 * self.bounds)

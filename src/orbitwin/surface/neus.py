@@ -1,0 +1,194 @@
+"""Volume rendering of the object's field, with its loss and gradient, in one kernel.
+
+NeuS: light that reaches sample i is T_i = T_(i-1) min(Phi(f_i) / Phi(f_(i-1)), 1). Here Phi is a
+smooth step over [-softness, softness], so only samples in the band count. A ray's loss is
+
+    sum_i (T_(i-1) - T_i) cost_i + T_last miss + beta (log O + log(1 - O)),   O = 1 - T_last
+
+where cost_i compares sample i with the pixel's colour and stereo depth, and `miss` is the cost of
+leaving the pixel to the ground and background. With several parts, f is the least of their fields.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from orbitwin.surface.field import BLOCK, SHEEN_BLOCK
+from orbitwin.surface.grid import RECORD, lookup, write
+from orbitwin.threads import in_ranges, inlined, kernel
+
+f32 = np.float32
+
+TILE = 4  # rays go in squares of this side, so that they share cache lines
+COLOUR_NOISE = 0.06  # a difference in RGB below this costs little
+COLOUR_FLOOR = 0.02
+DEPTH_NOISE = 1.5  # voxels
+BETA_CLAMP = 0.1
+STEPS_IN_SOFTNESS = 2
+MAX_SAMPLES = 40
+
+RED, GREEN, BLUE, MISS, DEPTH, TRUST, FAR = range(7)
+_X, _Y, _Z, _PHI, _SLOPE, _LIGHT, _COST, _PULL = range(8)  # _PULL is three wide
+
+
+@dataclass(frozen=True)
+class Rays:
+    tiles: np.ndarray  # [T, 3]: view, left, top
+    # [T, TILE * TILE, 7], by the names above. DEPTH and FAR are distances in voxels; TRUST weighs
+    # DEPTH; the ray ends at FAR, and one whose FAR is 0 is ignored.
+    pixels: np.ndarray
+    # [V, P, 3, 4]: times (x, y, 1, 0), a pixel's direction in the grid; its last column is the eye.
+    grid_from_pixel: np.ndarray
+
+
+@dataclass(frozen=True)
+class Rendered:
+    loss: float
+    field_records: list[np.ndarray]
+    sheen_records: list[np.ndarray]
+    gain_gradient: np.ndarray  # [V, 4]
+
+
+def render_loss(
+    rays: Rays, batch: np.ndarray, values: np.ndarray, bounds: np.ndarray, clearance: np.ndarray,
+    sheen: np.ndarray, gains: np.ndarray, softness: float, beta: float, scale: float, phase: float,
+) -> Rendered:
+    """The loss of the tiles in `batch`, times `scale`. Samples lie at (k + phase) steps."""
+    constants = np.array([softness, beta, scale, phase], f32)
+    shares = in_ranges(
+        _render, len(batch), batch, rays.tiles, rays.pixels, rays.grid_from_pixel, values,
+        bounds.astype(f32), clearance, sheen, gains, constants,
+    )
+    losses, field_records, sheen_records, gain_gradients = zip(*shares, strict=True)
+    return Rendered(sum(losses), list(field_records), list(sheen_records), np.sum(gain_gradients, 0))
+
+
+@inlined
+def _aim(grid_from_pixel: np.ndarray, view: int, x: float, y: float, bounds: np.ndarray, paths: np.ndarray) -> tuple[float, float]:
+    """Fills `paths` with each part's direction, entry and exit; gives the first and the last."""
+    first, last = f32(np.inf), f32(0)
+    for part in range(len(bounds)):
+        squared = f32(0)
+        for axis in range(3):
+            paths[part, axis] = grid_from_pixel[view, part, axis, 0] * x + grid_from_pixel[view, part, axis, 1] * y + grid_from_pixel[view, part, axis, 2]
+            squared += paths[part, axis] * paths[part, axis]
+        length, enter, leave = np.sqrt(squared), f32(0), f32(np.inf)
+        for axis in range(3):
+            paths[part, axis] /= length
+            eye = grid_from_pixel[view, part, axis, 3]
+            low = (bounds[part, 0, axis] + f32(0.5) - eye) / paths[part, axis]
+            high = (bounds[part, 1, axis] - f32(1.5) - eye) / paths[part, axis]
+            enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
+        paths[part, 3], paths[part, 4] = enter, leave
+        if enter < leave:
+            first, last = min(first, enter), max(last, leave)
+    return first, last
+
+
+@kernel
+def _render(
+    first: int, last: int, batch: np.ndarray, tiles: np.ndarray, pixels: np.ndarray, grid_from_pixel: np.ndarray,
+    values: np.ndarray, bounds: np.ndarray, clearance: np.ndarray, sheen: np.ndarray, gains: np.ndarray,
+    constants: np.ndarray,
+) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+    softness, beta, scale, phase = constants[0], constants[1], constants[2], constants[3]
+    step = softness / f32(STEPS_IN_SOFTNESS)
+    ray_count = (last - first) * TILE * TILE
+    records = np.empty((ray_count * MAX_SAMPLES, RECORD), f32)  # only the pages used are paid for
+    sheen_records = np.empty((ray_count, RECORD), f32)
+    gain_gradient = np.zeros(gains.shape, f32)
+    paths, trail = np.empty((len(bounds), 5), f32), np.empty((MAX_SAMPLES, 14), f32)
+    loss, written, sheens = 0.0, 0, 0
+    for ray in range(first * TILE * TILE, last * TILE * TILE):
+        tile, at = batch[ray // (TILE * TILE)], ray % (TILE * TILE)
+        view = tiles[tile, 0]
+        px, py = f32(tiles[tile, 1] + at % TILE + 0.5), f32(tiles[tile, 2] + at // TILE + 0.5)
+        enter, leave = _aim(grid_from_pixel, view, px, py, bounds, paths)
+        leave = min(leave, pixels[tile, at, FAR])
+
+        # Forward: note each sample within the step of Phi, and the first one after it.
+        count, light, before, shine = 0, f32(1), f32(1), f32(0)
+        basis, anchor = (f32(0), f32(0), f32(0), f32(0)), (f32(0), f32(0), f32(0))
+        k = np.ceil(enter / step - phase)
+        while (k + phase) * step < leave and light > 0 and count < MAX_SAMPLES:
+            t = (k + phase) * step
+            nearest, place, owner = (softness, f32(0), f32(0), f32(0)), anchor, -1
+            room = f32(1e6)
+            for part in range(len(bounds)):
+                if t < paths[part, 3]:
+                    room = min(room, paths[part, 3] - t)
+                elif t < paths[part, 4]:
+                    x = grid_from_pixel[view, part, 0, 3] + t * paths[part, 0]
+                    y = grid_from_pixel[view, part, 1, 3] + t * paths[part, 1]
+                    z = grid_from_pixel[view, part, 2, 3] + t * paths[part, 2]
+                    clear = f32(clearance[np.uint32(x / f32(BLOCK)), np.uint32(y / f32(BLOCK)), np.uint32(z / f32(BLOCK))])
+                    if clear == 0:
+                        found = lookup(values, x, y, z)
+                        clear = found[0] - softness
+                        if found[0] < nearest[0]:
+                            nearest, place, owner = found, (x, y, z), part
+                    room = min(room, clear)
+            k += max(np.floor(room / step), f32(1))
+            if owner < 0:
+                before = f32(1)
+                continue
+            if count == 0:
+                dx, dy, dz = paths[owner, 0], paths[owner, 1], paths[owner, 2]
+                basis = dx, dy, dz, dz * dz - f32(1 / 3)
+                anchor = place[0] / f32(SHEEN_BLOCK), place[1] / f32(SHEEN_BLOCK), place[2] / f32(SHEEN_BLOCK)
+                s = lookup(sheen, anchor[0], anchor[1], anchor[2])
+                shine = s[0] * basis[0] + s[1] * basis[1] + s[2] * basis[2] + s[3] * basis[3]
+            u = max(nearest[0] / softness, f32(-1))
+            phi = f32(0.25) * (f32(1) + u) * (f32(1) + u) * (f32(2) - u)
+            r = gains[view, 0] * (nearest[1] + shine) - pixels[tile, at, RED]
+            g = gains[view, 1] * (nearest[2] + shine) - pixels[tile, at, GREEN]
+            b = gains[view, 2] * (nearest[3] + shine) - pixels[tile, at, BLUE]
+            unlike = np.sqrt(r * r + g * g + b * b + f32(COLOUR_FLOOR**2))
+            off = abs(t - pixels[tile, at, DEPTH])
+            pull = f32(1) / (unlike * (f32(COLOUR_NOISE) + unlike))
+            trail[count, _X], trail[count, _Y], trail[count, _Z] = place
+            trail[count, _PHI], trail[count, _SLOPE] = phi, f32(0.75) * (f32(1) - u * u) / softness
+            trail[count, _LIGHT] = light
+            trail[count, _COST] = np.log(f32(1) + unlike / f32(COLOUR_NOISE)) + pixels[tile, at, TRUST] * off / (off + f32(DEPTH_NOISE))
+            trail[count, _PULL], trail[count, _PULL + 1], trail[count, _PULL + 2] = pull * r, pull * g, pull * b
+            trail[count, 10] = before
+            trail[count, 11], trail[count, 12], trail[count, 13] = nearest[1] + shine, nearest[2] + shine, nearest[3] + shine
+            light *= min(phi / before, f32(1))
+            before = phi
+            count += 1
+
+        # Backward: `behind` is what a unit of light that passes the sample goes on to cost.
+        behind = pixels[tile, at, MISS]
+        clamped = min(max(light, f32(BETA_CLAMP)), f32(1 - BETA_CLAMP))
+        loss += light * behind + beta * np.log(clamped * (f32(1) - clamped))
+        if clamped == light:
+            behind += beta * (f32(1) / light - f32(1) / (f32(1) - light))
+        next_phi_gradient, next_share, shine_gradient = f32(0), f32(0), f32(0)
+        for i in range(count - 1, -1, -1):
+            phi, before, arriving = trail[i, _PHI], trail[i, 10], trail[i, _LIGHT]
+            passed = min(phi / before, f32(1))
+            own = f32(0.5) if before < 1 else f32(1)  # an interval costs the mean of its ends
+            cost = own * trail[i, _COST] + (f32(1) - own) * trail[max(i - 1, 0), _COST]
+            stopped = arriving * (f32(1) - passed)
+            loss += stopped * cost
+            slope = arriving * (behind - cost) / before if passed < 1 else f32(0)
+            share = scale * (own * stopped + next_share)
+            distance_gradient = scale * (slope + next_phi_gradient) * trail[i, _SLOPE]
+            next_phi_gradient = -slope * passed if before < 1 else f32(0)
+            next_share = (f32(1) - own) * stopped
+            behind = cost + passed * (behind - cost)
+            if share == 0 and distance_gradient == 0:
+                continue
+            r, g, b = share * trail[i, _PULL], share * trail[i, _PULL + 1], share * trail[i, _PULL + 2]
+            gain_gradient[view, 0] += r * trail[i, 11]
+            gain_gradient[view, 1] += g * trail[i, 12]
+            gain_gradient[view, 2] += b * trail[i, 13]
+            r, g, b = r * gains[view, 0], g * gains[view, 1], b * gains[view, 2]
+            shine_gradient += r + g + b
+            write(records, written, (trail[i, _X], trail[i, _Y], trail[i, _Z]), (distance_gradient, r, g, b))
+            written += 1
+        if count:
+            s0 = shine_gradient
+            write(sheen_records, sheens, anchor, (s0 * basis[0], s0 * basis[1], s0 * basis[2], s0 * basis[3]))
+            sheens += 1
+    return scale * loss, records[:written], sheen_records[:sheens], gain_gradient
