@@ -33,13 +33,7 @@ _STEPS_PER_BAND = 8
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
 
-@dataclass(frozen=True)
-class Fitted:
-    field: Field
-    gains: np.ndarray  # [V, 3]: each view's exposure
-
-
-def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Fitted:
+def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Field:
     rng = np.random.default_rng(seed)
     swept = scene.swept_points()
     box, depths = Box.around(swept), depths_off_ground(scene)
@@ -51,7 +45,7 @@ def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Fitted:
     for level, steps in enumerate(settings.steps):
         field = field.doubled() if level else field
         _fit_level(field, maker, gains, level, steps, rng)
-    return Fitted(field, gains.values[:, :3])
+    return field
 
 
 def _fit_level(field: Field, maker: RayMaker, gains: Adam, level: int, steps: int, rng: np.random.Generator) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
+from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception.depth import DepthView
@@ -27,6 +28,12 @@ class Scene:
     has_ground: bool  # the plane z = 0
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
+
+    @staticmethod
+    def rigid(views: list[DepthView], wide_views: list[DepthView], found: Discovery) -> "Scene":
+        part = Part(found.points, np.tile(np.eye(4), (len(views), 1, 1)))
+        ignore = [np.zeros(view.depth.shape, bool) for view in views]
+        return Scene(views, ignore, [part], wide_views, found.has_ground, found.scene_points, found.spacing)
 
     def swept_points(self) -> np.ndarray:
         """The parts' points in the world, in each of the poses that they take."""

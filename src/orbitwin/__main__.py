@@ -1,0 +1,3 @@
+from orbitwin.cli import main
+
+main()

@@ -1,0 +1,61 @@
+"""What the product checks of its own result before it calls it a success."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from orbitwin.errors import ScanError
+from orbitwin.geometry import orbit, raster
+from orbitwin.geometry.camera import Camera
+from orbitwin.perception.depth import DepthView
+from orbitwin.surface.texturing import TexturedMesh
+from orbitwin.threads import in_parallel
+
+_LEAST_ARC_DEG, _GOOD_ARC_DEG = 100, 300
+_TOLERANCE = 0.015  # of the object's longest side
+_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
+_GOOD_SEEN_SHARE = 0.6
+
+
+@dataclass(frozen=True)
+class Checks:
+    arc_deg: float  # of the circle round the object that the cameras span
+    stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh
+    seen_share: float  # of the surface, that some frame shows
+
+    def warnings(self) -> list[str]:
+        notes = {
+            f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far side "
+            "is guessed. Walk all the way round.": self.arc_deg < _GOOD_ARC_DEG,
+            f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain or "
+            "glossy parts may be rough; soft, even light helps.": self.stereo_agreement < _GOOD_AGREEMENT,
+            f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour are "
+            "guessed. Add a lap from higher and one from lower.": self.seen_share < _GOOD_SEEN_SHARE,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+
+def check_arc(cameras: Sequence[Camera]) -> None:
+    """`cameras` are in the object frame."""
+    if (arc := orbit.arc_deg(cameras)) < _LEAST_ARC_DEG:
+        raise ScanError(
+            f"The cameras span only {arc:.0f} degrees round the object, so most of it was never "
+            "seen. Walk all the way round it."
+        )
+
+
+def check_model(mesh: TexturedMesh, views: Sequence[DepthView], cameras: Sequence[Camera]) -> Checks:
+    def count(view: DepthView) -> tuple[int, int]:
+        drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
+        return int((np.abs(drawn.depth - view.depth) < _TOLERANCE).sum()), int(drawn.covered.sum())
+
+    agreeing, covered = np.sum(list(in_parallel(count, views)), axis=0)
+    agreement = float(agreeing / max(covered, 1))
+    if agreement < _LEAST_AGREEMENT:
+        raise ScanError(
+            f"Stereo confirms only {agreement:.0%} of the surface in view, too little to trust. "
+            "The object may have moved, or be clear or mirror-like. Keep it still and film it in "
+            "soft, even light."
+        )
+    return Checks(orbit.arc_deg(cameras), agreement, mesh.seen_share)

@@ -1,0 +1,20 @@
+"""Film the procedural scene and scan that video, like any other."""
+
+import tempfile
+from pathlib import Path
+
+from orbitwin import progress, store
+from orbitwin.pipeline import ScanResult, scan
+from orbitwin.settings import Quality
+from orbitwin.synthetic import film, scenes
+
+
+def run_demo(out: Path, quality: Quality) -> ScanResult:
+    with tempfile.TemporaryDirectory(prefix="orbitwin-") as folder:
+        video = Path(folder) / "demo.mp4"
+        with store.claimed(out, video), progress.shown(True):
+            progress.say("demo:")
+            film.write_video(scenes.robot_on_table(), film.walk_round(90, (800, 600)), video)
+            with store.replacing(out / video.name) as kept:
+                kept.write_bytes(video.read_bytes())
+        return scan(video, out, quality=quality, show_progress=True)

@@ -1,0 +1,104 @@
+"""report.json, and the same for a person in report.html."""
+
+import base64
+import io
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from orbitwin import store
+from orbitwin.capture.source import Frame
+from orbitwin.discovery.discover import Discovery
+from orbitwin.export import renders
+from orbitwin.geometry import orbit
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import compose
+from orbitwin.surface.texturing import TexturedMesh
+
+FORMAT = 1
+_SHOWN_FRAMES = 6
+_PICTURE_SIDE = 480
+
+
+@dataclass
+class Report:
+    """Filled in as the stages finish, so that a scan that fails still shows how far it came."""
+
+    source_name: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+    _pictures: dict[str, Any] = field(default_factory=dict)
+
+    def add_discovery(
+        self, found: Discovery, frames: Sequence[Frame], cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
+    ) -> None:
+        object_from_box = compose(np.eye(3), found.box.centre)
+        self.facts["box"] = {"object_from_box": object_from_box.tolist(), "size": found.box.size.tolist()}
+        self.facts["support_plane"] = found.has_ground
+        self.facts["scale"] = "unknown"
+        self._pictures["path"] = _camera_path(cameras, found.box)
+        self._pictures["rows"] = {
+            view: {"name": frames[view].image_path, "discovery": _embedded(renders.discovery_overlay(read(view), found.points, found.box, camera))}
+            for view, camera in _shown(cameras).items()
+        }
+
+    def add_model(self, mesh: TexturedMesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]) -> None:
+        self.facts["triangles"] = len(mesh.faces)
+        sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
+        drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
+        self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
+        for view, camera in _shown(cameras).items():
+            colour, normals = renders.colour_and_normals(mesh, camera)
+            mask = renders.mask_overlay(read(view), mesh, camera)
+            self._pictures["rows"][view] |= {"mask": _embedded(mask), "colour": _embedded(colour), "normals": _embedded(normals)}
+
+    def write(self, out: Path, status: str, seconds: dict[str, float], peak_memory_mb: int) -> None:
+        document = {
+            "format": FORMAT,
+            "status": status,
+            "warnings": self.warnings,
+            "seconds": seconds,
+            "peak_memory_mb": peak_memory_mb,
+            **self.facts,
+        }
+        pages = jinja2.Environment(loader=jinja2.PackageLoader("orbitwin.export", ""), autoescape=True)
+        page = pages.get_template("report.html").render(name=self.source_name, report=document, **self._pictures)
+        with store.replacing(out / "report.html") as partial:
+            partial.write_text(page, encoding="utf-8", errors="replace")
+        with store.replacing(out / "report.json") as partial:
+            partial.write_text(json.dumps(document, indent=1))
+
+
+def _shown(cameras: Sequence[Camera]) -> dict[int, Camera]:
+    chosen = orbit.spread_out(cameras, _SHOWN_FRAMES)
+    return {int(k): cameras[k].resized(_PICTURE_SIDE / cameras[k].size.max()) for k in chosen}
+
+
+def _embedded(picture: np.ndarray) -> str:
+    buffer = io.BytesIO()
+    Image.fromarray(picture).save(buffer, "JPEG", quality=88)
+    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def _camera_path(cameras: Sequence[Camera], box: Box) -> list[dict[str, Any]]:
+    """The cameras and the box from above and from the front, in a square from -1 to 1."""
+    positions = np.array([camera.position for camera in cameras])
+    scale = 0.9 / np.abs(positions).max()
+    tips = positions + 0.08 / scale * np.array([camera.forward for camera in cameras])
+    drawings = []
+    for title, up in ("From above", 1), ("From the front", 2):
+        flat = scale * np.eye(3)[:, [0, up]] * (1, -1)
+        corner = np.array([box.low[0], box.high[1], box.high[2]]) @ flat
+        drawings.append({
+            "title": title,
+            "cameras": np.hstack([positions @ flat, tips @ flat]).round(3).tolist(),
+            "box": [*corner.round(3).tolist(), *np.abs(box.size @ flat).round(3).tolist()],
+        })
+    return drawings

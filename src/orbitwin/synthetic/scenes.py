@@ -1,0 +1,71 @@
+"""Scenes of rounded boxes, whose exact distance field is the truth that tests compare with."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from orbitwin.geometry.transforms import compose, transform_points
+
+Triple = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Shape:
+    """All points within `radius` of a box: also a ball or a capsule, where the box is flat."""
+
+    centre: Triple
+    half_size: Triple
+    radius: float
+    colour: Triple
+    turn_deg: Triple = (0, 0, 0)  # about X, Y, then Z
+
+    @property
+    def shape_from_world(self) -> np.ndarray:
+        rotation = Rotation.from_euler("xyz", self.turn_deg, degrees=True).as_matrix()
+        return np.linalg.inv(compose(rotation, np.array(self.centre)))
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        beyond = np.abs(transform_points(self.shape_from_world, points)) - self.half_size
+        return np.linalg.norm(np.maximum(beyond, 0), axis=-1) + np.minimum(beyond.max(-1), 0) - self.radius
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An object in a room, Z up. With a floor, it stands on the plane z = 0."""
+
+    shapes: tuple[Shape, ...]
+    clutter: tuple[Shape, ...] = ()
+    has_floor: bool = True
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        """Signed, to the object alone."""
+        return np.min([shape.distance(points) for shape in self.shapes], axis=0)
+
+
+def robot_on_table() -> Stage:
+    """A toy about 1 high, with thin limbs and gaps between them."""
+    blue, orange, grey, dark = (0.2, 0.45, 0.8), (0.95, 0.55, 0.15), (0.8, 0.8, 0.78), (0.2, 0.2, 0.25)
+    pairs = [
+        shape
+        for side in (-1, 1)
+        for shape in (
+            Shape((0.11 * side, -0.03, 0.035), (0.05, 0.09, 0.02), 0.02, orange),
+            Shape((0.11 * side, 0, 0.18), (0, 0, 0.12), 0.04, grey),
+            Shape((0.27 * side, 0, 0.5), (0, 0, 0.11), 0.035, grey, (0, -40 * side, 0)),
+            Shape((0.36 * side, 0, 0.39), (0, 0, 0), 0.06, orange),
+            Shape((0.06 * side, -0.11, 0.79), (0, 0, 0), 0.035, dark),
+        )
+    ]
+    trunk = [
+        Shape((0, 0, 0.46), (0.14, 0.08, 0.13), 0.05, blue),
+        Shape((0, 0, 0.66), (0, 0, 0.03), 0.05, dark),
+        Shape((0, 0, 0.78), (0.1, 0.07, 0.05), 0.04, grey),
+        Shape((0, 0, 0.92), (0, 0, 0.05), 0.015, dark),
+        Shape((0, 0, 0.98), (0, 0, 0), 0.035, (0.9, 0.2, 0.2)),
+    ]
+    clutter = (
+        Shape((1.15, 0.5, 0.1), (0.16, 0.1, 0.09), 0.01, (0.3, 0.65, 0.35), (0, 0, 30)),
+        Shape((-0.9, 0.9, 0.13), (0, 0, 0), 0.13, (0.8, 0.75, 0.2)),
+    )
+    return Stage((*trunk, *pairs), clutter)
