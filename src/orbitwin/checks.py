@@ -29,9 +29,11 @@ class Checks:
             f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far side "
             "is guessed. Walk all the way round.": self.arc_deg < _GOOD_ARC_DEG,
             f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain or "
-            "glossy parts may be rough; soft, even light helps.": self.stereo_agreement < _GOOD_AGREEMENT,
+            "glossy parts may be rough; soft, even light helps.": self.stereo_agreement
+            < _GOOD_AGREEMENT,
             f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour are "
-            "guessed. Add a lap from higher and one from lower.": self.seen_share < _GOOD_SEEN_SHARE,
+            "guessed. Add a lap from higher and one from lower.": self.seen_share
+            < _GOOD_SEEN_SHARE,
         }
         return [note for note, applies in notes.items() if applies]
 
@@ -45,7 +47,9 @@ def check_arc(cameras: Sequence[Camera]) -> None:
         )
 
 
-def check_model(mesh: TexturedMesh, views: Sequence[DepthView], cameras: Sequence[Camera]) -> Checks:
+def check_model(
+    mesh: TexturedMesh, views: Sequence[DepthView], cameras: Sequence[Camera]
+) -> Checks:
     def count(view: DepthView) -> tuple[int, int]:
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
         return int((np.abs(drawn.depth - view.depth) < _TOLERANCE).sum()), int(drawn.covered.sum())

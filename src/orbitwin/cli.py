@@ -9,7 +9,12 @@ import typer
 import orbitwin
 from orbitwin.settings import Device, Quality, Until
 
-app = typer.Typer(help=orbitwin.__doc__, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(
+    help=orbitwin.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
 
 Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier scan's.")]
 QualityOption = Annotated[Quality, typer.Option(help="Detail against time.")]
@@ -19,7 +24,9 @@ QualityOption = Annotated[Quality, typer.Option(help="Detail against time.")]
 def scan(
     input: Annotated[Path, typer.Argument(help="A video, or a folder of photos.")],
     out: Out,
-    parts: Annotated[str, typer.Option(metavar="auto|N", help="1 says that the object is rigid.")] = "auto",
+    parts: Annotated[
+        str, typer.Option(metavar="auto|N", help="1 says that the object is rigid.")
+    ] = "auto",
     quality: QualityOption = Quality.STANDARD,
     until: Annotated[Until | None, typer.Option(help="Stop after this stage.")] = None,
     device: Annotated[Device, typer.Option(help="Where DINOv2 runs.")] = Device.AUTO,
@@ -29,7 +36,16 @@ def scan(
     if parts != "auto" and not parts.isdecimal():
         raise typer.BadParameter("give auto or a whole number", param_hint="--parts")
     _announce(
-        orbitwin.scan(input, out, parts="auto" if parts == "auto" else int(parts), quality=quality, until=until, device=device, seed=seed, show_progress=True)
+        orbitwin.scan(
+            input,
+            out,
+            parts="auto" if parts == "auto" else int(parts),
+            quality=quality,
+            until=until,
+            device=device,
+            seed=seed,
+            show_progress=True,
+        )
     )
 
 

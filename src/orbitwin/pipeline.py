@@ -1,7 +1,7 @@
 """The stages in order. `scan` is the public entry."""
 
 import os
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 from typing import Literal
@@ -11,13 +11,18 @@ import numpy as np
 from orbitwin import checks, progress, store
 from orbitwin.cameras.problem import Solution
 from orbitwin.cameras.solve import lost_frames_note, solve_cameras
-from orbitwin.capture.key_frames import KeyFrames, extract_key_frames, fingerprint, open_source, read_image
+from orbitwin.capture.key_frames import (
+    KeyFrames,
+    extract_key_frames,
+    fingerprint,
+    open_source,
+    read_image,
+)
 from orbitwin.capture.source import Source
 from orbitwin.discovery.discover import Discovery, discover
 from orbitwin.errors import InputError, OrbitwinError
 from orbitwin.export import gltf, nerfstudio
 from orbitwin.export.report import Report
-from orbitwin.geometry.transforms import compose
 from orbitwin.memory import PeakMemory
 from orbitwin.perception.cloud import Cloud, build_cloud
 from orbitwin.perception.depth import DepthView
@@ -61,7 +66,11 @@ def scan(
     """
     path, out = Path(input), Path(out)
     try:
-        preset, device, stop = PRESETS[Quality(quality)], Device(device), Until(until) if until else None
+        preset, device, stop = (
+            PRESETS[Quality(quality)],
+            Device(device),
+            Until(until) if until else None,
+        )
     except ValueError as error:
         raise InputError(f"{error}. `orbitwin scan --help` lists the choices.") from None
     if parts not in ("auto", 1):
@@ -78,8 +87,12 @@ def scan(
             report.facts["error"] = str(error)
             report.write(out, "failed", stages.seconds, memory.megabytes)
             raise
-        report.write(out, f"stopped after {stop}" if stop else "done", stages.seconds, memory.megabytes)
-    model, transforms = (out / name if (out / name).exists() else None for name in ("object.glb", "transforms.json"))
+        report.write(
+            out, f"stopped after {stop}" if stop else "done", stages.seconds, memory.megabytes
+        )
+    model, transforms = (
+        out / name if (out / name).exists() else None for name in ("object.glb", "transforms.json")
+    )
     return ScanResult(out, model, transforms, out / "report.html", report.warnings, stages.seconds)
 
 
@@ -91,16 +104,34 @@ def _remove_results(out: Path) -> None:
 
 
 def _run(
-    source: Source, digest: str, stages: store.Store, report: Report, preset: Preset, stop: Until | None, device: Device, seed: int
+    source: Source,
+    digest: str,
+    stages: store.Store,
+    report: Report,
+    preset: Preset,
+    stop: Until | None,
+    device: Device,
+    seed: int,
 ) -> None:
     out = stages.out
-    keys = stages.stage("frames", KeyFrames, (digest, preset.frames), lambda: extract_key_frames(source, out, preset.frames), lambda keys: keys.are_in(out))
+    keys = stages.stage(
+        "frames",
+        KeyFrames,
+        (digest, preset.frames),
+        lambda: extract_key_frames(source, out, preset.frames),
+        lambda keys: keys.are_in(out),
+    )
     report.warnings += keys.warnings
     report.facts["frames"] = {"source": keys.source_count, "key": len(keys.frames)}
     if stop is Until.FRAMES:
         return
 
-    solution = stages.stage("cameras", Solution, (preset.cameras, seed), lambda: solve_cameras(keys, out, preset.cameras, seed))
+    solution = stages.stage(
+        "cameras",
+        Solution,
+        (preset.cameras, seed),
+        lambda: solve_cameras(keys, out, preset.cameras, seed),
+    )
     frames = [keys.frames[k] for k in solution.placed]
     report.warnings += filter(None, [lost_frames_note(keys, solution)])
     report.facts["cameras"] = {"placed": len(frames), "error_px": solution.error_px}
@@ -125,11 +156,33 @@ def _run(
         return
 
     checks.check_arc(cameras)
-    views = stages.stage("depth", list[DepthView], preset.views, lambda: close_views(cameras, read, found.points, preset.views, seed))
     wide_views = [view.moved(found.object_from_world) for view in cloud.views]
+    views = stages.stage(
+        "depth",
+        list[DepthView],
+        preset.views,
+        lambda: close_views(cameras, read, found.points, wide_views, preset.views, seed),
+    )
     scene = Scene.rigid(views, wide_views, found)
-    surface = stages.stage("surface", meshing.Surface, preset.fit, lambda: meshing.extract(fit_surface(scene, preset.fit, seed), 0, found.points, found.has_ground))
-    mesh = stages.stage("texture", TexturedMesh, preset.mesh, lambda: bake(meshing.simplified(surface, preset.mesh.triangles), cameras, read, preset.mesh.texture_side))
+    surface = stages.stage(
+        "surface",
+        meshing.Surface,
+        preset.fit,
+        lambda: meshing.extract(
+            fit_surface(scene, preset.fit, seed), 0, found.points, found.has_ground
+        ),
+    )
+    mesh = stages.stage(
+        "texture",
+        TexturedMesh,
+        preset.mesh,
+        lambda: bake(
+            meshing.simplified(surface, preset.mesh.triangles),
+            cameras,
+            read,
+            preset.mesh.texture_side,
+        ),
+    )
 
     with stages.timed("export"):
         report.add_model(mesh, cameras, read)

@@ -81,15 +81,15 @@ PRESETS = {
     Quality.STANDARD: Preset(
         FrameSettings(60, 140, 1600),
         CameraSettings(2500, 1024),
-        CloudSettings(60, 24),
-        ViewSettings(64, 800),
+        CloudSettings(60, 20),
+        ViewSettings(60, 800),
         FitSettings(340, (240, 160)),
         MeshSettings(40_000, 2048),
     ),
     Quality.HIGH: Preset(
         FrameSettings(100, 200, 2400),
         CameraSettings(4000, 1600),
-        CloudSettings(80, 40),
+        CloudSettings(100, 40),
         ViewSettings(100, 1100),
         FitSettings(520, (240, 200, 200)),
         MeshSettings(120_000, 4096),

@@ -26,9 +26,10 @@ def main() -> None:
     problem = store.load(Path("problem.npz"), Problem)
     pycolmap.set_random_seed(problem.seed)
     _fill_database(problem)
-    models = _map_incrementally(problem) if problem.incremental else _map_globally(problem)
-    largest = max(models, key=lambda model: model.num_reg_images(), default=None)
-    store.save(Path("solution.npz"), _solution(largest))
+    solution = None if problem.incremental else _largest(_map_globally(problem))
+    if solution is None or problem.misplaces(solution):
+        solution = _largest(_map_incrementally(problem))
+    store.save(Path("solution.npz"), solution)
 
 
 def _step_done() -> None:
@@ -58,7 +59,7 @@ def _fill_database(problem: Problem) -> None:
 
         options = pycolmap.TwoViewGeometryOptions()
         options.ransac.max_error = 3.0
-        options.ransac.max_num_trials = 2000
+        options.ransac.max_num_trials = 1000
         options.ransac.min_num_trials = 30
         options.ransac.random_seed = problem.seed
 
@@ -112,7 +113,8 @@ def _map_incrementally(problem: Problem) -> list[pycolmap.Reconstruction]:
     return list(models.values())
 
 
-def _solution(model: pycolmap.Reconstruction | None) -> Solution:
+def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
+    model = max(models, key=lambda model: model.num_reg_images(), default=None)
     if model is None or model.num_points3D() == 0:
         return Solution(np.zeros(0, int), [], np.zeros((0, 3)), 0.0)
     placed, cameras = [], []

@@ -29,13 +29,17 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     sift = cv2.SIFT.create(contrastThreshold=0.006, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(scaled, None)
     if not points:
-        return Features(np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32), np.zeros(0, bool))
+        return Features(
+            np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32), np.zeros(0, bool)
+        )
     pixels = np.array([point.pt for point in points]) + 0.5
     strength = np.array([point.response * np.sqrt(point.size) for point in points])
     kept = _strong_and_spread(pixels / size, strength, count)
     descriptors = np.sqrt(descriptors[kept] / (descriptors[kept].sum(1, keepdims=True) + 1e-6))
     places = pixels[kept] / size
-    return Features((places * grey.shape[::-1]).astype(np.float32), descriptors, _centrality(places) > 0.25)
+    return Features(
+        (places * grey.shape[::-1]).astype(np.float32), descriptors, _centrality(places) > 0.25
+    )
 
 
 def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> np.ndarray:

@@ -17,7 +17,7 @@ from orbitwin.settings import CameraSettings
 from orbitwin.threads import in_parallel
 
 _MIN_MATCHES = 15
-_GOOD_SHARE = 0.97
+_GOOD_SHARE = 0.94
 _LEAST_SHARE = 0.4
 _FILM_AGAIN = (
     "Walk slowly round the object in good light, with a patterned surface under it in view."

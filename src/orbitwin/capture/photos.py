@@ -78,7 +78,9 @@ def _opened(path: Path) -> Image.Image:
             photo.close()
         except Image.DecompressionBombError:
             pass
-    raise InputError(f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down.")
+    raise InputError(
+        f"{path} is over the limit of {MAX_PIXELS // 10**6} megapixels. Scale it down."
+    )
 
 
 def _described(photo: Image.Image, index: int, path: Path) -> Frame:
@@ -114,5 +116,7 @@ def _in_srgb(photo: Image.Image) -> Image.Image:
         photo = photo.convert("L" if photo.mode == "LA" else "RGB")
     if profile:
         srgb = ImageCms.createProfile("sRGB")
-        photo = ImageCms.profileToProfile(photo, io.BytesIO(profile), srgb, outputMode="RGB") or photo
+        photo = (
+            ImageCms.profileToProfile(photo, io.BytesIO(profile), srgb, outputMode="RGB") or photo
+        )
     return photo.convert("RGB")

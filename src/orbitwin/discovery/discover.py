@@ -21,6 +21,7 @@ _PLANE_TOLERANCE = 0.8
 _CLEAR_OF_PLANE = 1.5
 _CLEAR_OF_ROUGH_GROUND = 5.0
 _LINK = 2.2
+_LEAST_SUPPORT = 0.1  # area, over the squared diagonal; less is a ledge of the object itself
 _CUT_POINTS = 6000
 _MIN_POINTS = 60
 
@@ -59,14 +60,14 @@ def discover(cloud: Cloud, cameras: Sequence[Camera], seed: int) -> Discovery:
         free &= support.height(points) > least
     chosen = _grown(points, seeds, free, cloud.voxel)
     _need_points(chosen.sum())
-    global DEBUG
-    DEBUG = points, on_ground, salient, seeds, chosen, planes, support, attention
     object_from_world = _object_frame(points[chosen], support, orbit.mean_up(cameras), cameras[0])
     local = transform_points(object_from_world, points)
     box = Box.around(local[chosen])
     box.low[2] = 0
     spacing = cloud.voxel * float(np.cbrt(np.linalg.det(object_from_world)))
-    return Discovery(object_from_world, box, support is not None, local[chosen], local[~chosen], spacing)
+    return Discovery(
+        object_from_world, box, support is not None, local[chosen], local[~chosen], spacing
+    )
 
 
 def _need_points(count: int) -> None:
@@ -95,23 +96,34 @@ def _is_ground(plane: Plane, points: np.ndarray, attention: np.ndarray, voxel: f
 
 
 def _salient(
-    points: np.ndarray, features: np.ndarray, on_ground: np.ndarray, attention: np.ndarray, rng: np.random.Generator
+    points: np.ndarray,
+    features: np.ndarray,
+    on_ground: np.ndarray,
+    attention: np.ndarray,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """The side of the cut that the cameras watch."""
     others, ground = np.flatnonzero(~on_ground), np.flatnonzero(on_ground)
     _need_points(len(others))
     share = min(len(ground), len(others), _CUT_POINTS // 2)
     sample = np.concatenate(
-        [ground[farthest_points(points[ground], share)], others[farthest_points(points[others], _CUT_POINTS - share)]]
+        [
+            ground[farthest_points(points[ground], share)],
+            others[farthest_points(points[others], _CUT_POINTS - share)],
+        ]
     )
-    side = normalized_cut.bipartition(normalized_cut.affinity(points[sample], features[sample]), rng)
+    side = normalized_cut.bipartition(
+        normalized_cut.affinity(points[sample], features[sample]), rng
+    )
     watched = attention[sample] * ~on_ground[sample]
     if watched[side].sum() < watched[~side].sum():
         side = ~side
     return side[KDTree(points[sample]).query(points)[1]]
 
 
-def _watched_clusters(points: np.ndarray, among: np.ndarray, attention: np.ndarray, voxel: float) -> np.ndarray:
+def _watched_clusters(
+    points: np.ndarray, among: np.ndarray, attention: np.ndarray, voxel: float
+) -> np.ndarray:
     """The most watched cluster, with any that is watched nearly as much."""
     _need_points(among.sum())
     label = clusters(points[among], _LINK * voxel)
@@ -122,14 +134,18 @@ def _watched_clusters(points: np.ndarray, among: np.ndarray, attention: np.ndarr
     return chosen
 
 
-def _support(planes: list[Plane], points: np.ndarray, seeds: np.ndarray, voxel: float) -> Plane | None:
+def _support(
+    planes: list[Plane], points: np.ndarray, seeds: np.ndarray, voxel: float
+) -> Plane | None:
     """The largest plane that the object reaches down to, fitted again to the ground around it."""
     around = Box.around(points[seeds])
+    near = points[np.linalg.norm(points - around.centre, axis=1) < around.diagonal]
     for plane in planes:
         height = plane.height(points[seeds])
-        if np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel):
-            near = np.linalg.norm(points - around.centre, axis=1) < around.diagonal
-            return plane.refitted(points[near], _CLEAR_OF_PLANE * voxel)
+        touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
+        area = voxel**2 * np.sum(np.abs(plane.height(near)) < _PLANE_TOLERANCE * voxel)
+        if touches and area > _LEAST_SUPPORT * around.diagonal**2:
+            return plane.refitted(near, _CLEAR_OF_PLANE * voxel)
     return None
 
 
@@ -140,7 +156,9 @@ def _grown(points: np.ndarray, seeds: np.ndarray, free: np.ndarray, voxel: float
     return free & np.isin(label, label[seeds & free])
 
 
-def _object_frame(points: np.ndarray, support: Plane | None, mean_up: np.ndarray, first: Camera) -> np.ndarray:
+def _object_frame(
+    points: np.ndarray, support: Plane | None, mean_up: np.ndarray, first: Camera
+) -> np.ndarray:
     axes = axes_around(support.normal if support else mean_up)
     x = axes[:, :2] @ _long_side(points @ axes[:, :2])
     y = np.cross(axes[:, 2], x)

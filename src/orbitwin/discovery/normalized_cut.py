@@ -28,7 +28,9 @@ def affinity(points: np.ndarray, features: np.ndarray) -> np.ndarray:
     """[N, N]"""
     centred = features.astype(np.float32) - features.mean(0, dtype=np.float32)
     heads = unit(centred.reshape(len(points), _HEADS, -1)).transpose(1, 0, 2).copy()
-    places = np.vstack([points.T, 1 / neighbour_distance(points, _NEIGHBOURS)]).astype(np.float32, order="C")
+    places = np.vstack([points.T, 1 / neighbour_distance(points, _NEIGHBOURS)]).astype(
+        np.float32, order="C"
+    )
     weights = np.empty((len(points), len(points)), np.float32)
     for first in range(0, len(points), _ROWS):
         cosines = heads[:, first : first + _ROWS] @ heads.transpose(0, 2, 1)
@@ -54,7 +56,9 @@ def bipartition(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     root = np.sqrt(degree)[:, None]
     start = rng.standard_normal((len(weights), 2)).astype(np.float32)
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a rough vector will do
-        vectors = lobpcg(lambda v: weights @ (v / root) / root, start, Y=root, tol=1e-3, maxiter=40)[1]
+        vectors = lobpcg(
+            lambda v: weights @ (v / root) / root, start, Y=root, tol=1e-3, maxiter=40
+        )[1]
     order = vectors[:, 0] / root[:, 0]
     sides = order[:, None] > np.linspace(order.min(), order.max(), _SPLITS + 2)[1:-1]
     volume = degree @ sides

@@ -36,7 +36,12 @@ class Plane:
 
 
 def level_planes(
-    points: np.ndarray, normals: np.ndarray, up: np.ndarray, tolerance: float, rng: np.random.Generator, most: int = 4
+    points: np.ndarray,
+    normals: np.ndarray,
+    up: np.ndarray,
+    tolerance: float,
+    rng: np.random.Generator,
+    most: int = 4,
 ) -> list[Plane]:
     """The largest first. Only points that face up take part, so a slice of a wall is no plane."""
     least_cosine = np.cos(np.radians(_MAX_TILT_DEG))
@@ -47,7 +52,9 @@ def level_planes(
         trials *= np.sign(trials @ up)[:, None]
         offsets = (trials * a).sum(1)
         scored = rest[rng.permutation(len(rest))[:_SCORED_POINTS]]
-        votes = (np.abs(scored @ trials.T - offsets) < tolerance).sum(0) * (trials @ up > least_cosine)
+        votes = (np.abs(scored @ trials.T - offsets) < tolerance).sum(0) * (
+            trials @ up > least_cosine
+        )
         if votes.max() * len(rest) / len(scored) < _MIN_POINTS:
             break
         best = votes.argmax()

@@ -14,7 +14,10 @@ GLTF_FROM_OBJECT = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 def write_glb(mesh: TexturedMesh, path: Path) -> None:
     material = trimesh.visual.material.PBRMaterial(
-        "object", baseColorTexture=Image.fromarray(mesh.texture), metallicFactor=0.0, roughnessFactor=0.9
+        "object",
+        baseColorTexture=Image.fromarray(mesh.texture),
+        metallicFactor=0.0,
+        roughnessFactor=0.9,
     )
     model = trimesh.Trimesh(
         mesh.vertices @ GLTF_FROM_OBJECT.T,
@@ -25,4 +28,6 @@ def write_glb(mesh: TexturedMesh, path: Path) -> None:
         process=False,
     )
     with store.replacing(path) as partial:
-        partial.write_bytes(trimesh.exchange.gltf.export_glb(trimesh.Scene({"object": model}), include_normals=True))
+        partial.write_bytes(
+            trimesh.exchange.gltf.export_glb(trimesh.Scene({"object": model}), include_normals=True)
+        )

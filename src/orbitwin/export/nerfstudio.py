@@ -17,7 +17,9 @@ from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.threads import in_parallel
 
 
-def write_transforms(frames: Sequence[Frame], cameras: Sequence[Camera], with_masks: bool, path: Path) -> None:
+def write_transforms(
+    frames: Sequence[Frame], cameras: Sequence[Camera], with_masks: bool, path: Path
+) -> None:
     lenses = [_intrinsics(camera) for camera in cameras]
     shared = all(lens == lenses[0] for lens in lenses)
     entries = [
@@ -37,11 +39,22 @@ def write_transforms(frames: Sequence[Frame], cameras: Sequence[Camera], with_ma
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:
-    values = [*camera.focal.tolist(), *camera.centre.tolist(), *camera.size.tolist(), *camera.radial.tolist(), 0.0, 0.0]
-    return dict(zip(["fl_x", "fl_y", "cx", "cy", "w", "h", "k1", "k2", "p1", "p2"], values, strict=True))
+    values = [
+        *camera.focal.tolist(),
+        *camera.centre.tolist(),
+        *camera.size.tolist(),
+        *camera.radial.tolist(),
+        0.0,
+        0.0,
+    ]
+    return dict(
+        zip(["fl_x", "fl_y", "cx", "cy", "w", "h", "k1", "k2", "p1", "p2"], values, strict=True)
+    )
 
 
-def write_masks(mesh: TexturedMesh, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path) -> None:
+def write_masks(
+    mesh: TexturedMesh, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
+) -> None:
     def write(view: int) -> None:
         covered = raster.render(mesh.vertices, mesh.faces, cameras[view]).covered
         with store.replacing(out / frames[view].mask_path) as partial:

@@ -21,7 +21,9 @@ def colour_and_normals(mesh: TexturedMesh, camera: Camera) -> tuple[np.ndarray, 
     colour, normals = np.full((2, *drawn.face.shape, 3), _PAPER, np.uint8)
     texels = (drawn.blend(mesh.faces, mesh.uv) * len(mesh.texture) - 0.5).T[::-1]
     for channel in range(3):
-        colour[drawn.covered, channel] = map_coordinates(mesh.texture[..., channel], texels, order=1, mode="nearest")
+        colour[drawn.covered, channel] = map_coordinates(
+            mesh.texture[..., channel], texels, order=1, mode="nearest"
+        )
     facing = unit(drawn.blend(mesh.faces, mesh.normals)) @ camera.world_from_camera[:3, :3]
     normals[drawn.covered] = 127.5 + facing * (127, -127, -127)
     return _fitted(colour, camera), _fitted(normals, camera)
@@ -35,7 +37,9 @@ def mask_overlay(image: np.ndarray, mesh: TexturedMesh, camera: Camera) -> np.nd
     return picture
 
 
-def discovery_overlay(image: np.ndarray, points: np.ndarray, box: Box, camera: Camera) -> np.ndarray:
+def discovery_overlay(
+    image: np.ndarray, points: np.ndarray, box: Box, camera: Camera
+) -> np.ndarray:
     picture = _fitted(image, camera)
     pixels, depth = camera.project(points)
     column, row = pixels[camera.contains(pixels, depth)].astype(int).T
@@ -43,16 +47,27 @@ def discovery_overlay(image: np.ndarray, points: np.ndarray, box: Box, camera: C
     corners, depth = camera.project(box.corners)
     for a, b in ((a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit):
         if min(depth[a], depth[b]) > 0.01:
-            cv2.line(picture, corners[a].astype(int), corners[b].astype(int), (255, 210, 0), 1, cv2.LINE_AA)
+            cv2.line(
+                picture,
+                corners[a].astype(int),
+                corners[b].astype(int),
+                (255, 210, 0),
+                1,
+                cv2.LINE_AA,
+            )
     return picture
 
 
 def four_sides(box: Box, side: int) -> Sequence[Camera]:
     """Cameras in front, to the right, behind and to the left, a little above."""
     bearings = np.radians([-70, 20, 110, 200])
-    eyes = box.centre + 2 * box.diagonal * unit(np.column_stack([np.cos(bearings), np.sin(bearings), np.full(4, 0.35)]))
+    eyes = box.centre + 2 * box.diagonal * unit(
+        np.column_stack([np.cos(bearings), np.sin(bearings), np.full(4, 0.35)])
+    )
     size = np.array([side, side])
-    return [Camera(look_at(eye, box.centre), 2.1 * size, size / 2, np.zeros(2), size) for eye in eyes]
+    return [
+        Camera(look_at(eye, box.centre), 2.1 * size, size / 2, np.zeros(2), size) for eye in eyes
+    ]
 
 
 def _fitted(image: np.ndarray, camera: Camera) -> np.ndarray:

@@ -37,19 +37,33 @@ class Report:
     _pictures: dict[str, Any] = field(default_factory=dict)
 
     def add_discovery(
-        self, found: Discovery, frames: Sequence[Frame], cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
+        self,
+        found: Discovery,
+        frames: Sequence[Frame],
+        cameras: Sequence[Camera],
+        read: Callable[[int], np.ndarray],
     ) -> None:
         object_from_box = compose(np.eye(3), found.box.centre)
-        self.facts["box"] = {"object_from_box": object_from_box.tolist(), "size": found.box.size.tolist()}
+        self.facts["box"] = {
+            "object_from_box": object_from_box.tolist(),
+            "size": found.box.size.tolist(),
+        }
         self.facts["support_plane"] = found.has_ground
         self.facts["scale"] = "unknown"
         self._pictures["path"] = _camera_path(cameras, found.box)
         self._pictures["rows"] = {
-            view: {"name": frames[view].image_path, "discovery": _embedded(renders.discovery_overlay(read(view), found.points, found.box, camera))}
+            view: {
+                "name": frames[view].image_path,
+                "discovery": _embedded(
+                    renders.discovery_overlay(read(view), found.points, found.box, camera)
+                ),
+            }
             for view, camera in _shown(cameras).items()
         }
 
-    def add_model(self, mesh: TexturedMesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]) -> None:
+    def add_model(
+        self, mesh: TexturedMesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
+    ) -> None:
         self.facts["triangles"] = len(mesh.faces)
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
@@ -57,7 +71,11 @@ class Report:
         for view, camera in _shown(cameras).items():
             colour, normals = renders.colour_and_normals(mesh, camera)
             mask = renders.mask_overlay(read(view), mesh, camera)
-            self._pictures["rows"][view] |= {"mask": _embedded(mask), "colour": _embedded(colour), "normals": _embedded(normals)}
+            self._pictures["rows"][view] |= {
+                "mask": _embedded(mask),
+                "colour": _embedded(colour),
+                "normals": _embedded(normals),
+            }
 
     def write(self, out: Path, status: str, seconds: dict[str, float], peak_memory_mb: int) -> None:
         document = {
@@ -68,8 +86,12 @@ class Report:
             "peak_memory_mb": peak_memory_mb,
             **self.facts,
         }
-        pages = jinja2.Environment(loader=jinja2.PackageLoader("orbitwin.export", ""), autoescape=True)
-        page = pages.get_template("report.html").render(name=self.source_name, report=document, **self._pictures)
+        pages = jinja2.Environment(
+            loader=jinja2.PackageLoader("orbitwin.export", ""), autoescape=True
+        )
+        page = pages.get_template("report.html").render(
+            name=self.source_name, report=document, **self._pictures
+        )
         with store.replacing(out / "report.html") as partial:
             partial.write_text(page, encoding="utf-8", errors="replace")
         with store.replacing(out / "report.json") as partial:
@@ -96,9 +118,11 @@ def _camera_path(cameras: Sequence[Camera], box: Box) -> list[dict[str, Any]]:
     for title, up in ("From above", 1), ("From the front", 2):
         flat = scale * np.eye(3)[:, [0, up]] * (1, -1)
         corner = np.array([box.low[0], box.high[1], box.high[2]]) @ flat
-        drawings.append({
-            "title": title,
-            "cameras": np.hstack([positions @ flat, tips @ flat]).round(3).tolist(),
-            "box": [*corner.round(3).tolist(), *np.abs(box.size @ flat).round(3).tolist()],
-        })
+        drawings.append(
+            {
+                "title": title,
+                "cameras": np.hstack([positions @ flat, tips @ flat]).round(3).tolist(),
+                "box": [*corner.round(3).tolist(), *np.abs(box.size @ flat).round(3).tolist()],
+            }
+        )
     return drawings

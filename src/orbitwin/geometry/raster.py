@@ -29,15 +29,23 @@ def render(vertices: np.ndarray, faces: np.ndarray, camera: Camera) -> Raster:
     return rasterise(*camera.project(vertices), faces, camera.shape)
 
 
-def rasterise(pixels: np.ndarray, depths: np.ndarray, faces: np.ndarray, shape: tuple[int, int]) -> Raster:
-    raster = Raster(np.full(shape, -1, np.int32), np.zeros((*shape, 3), np.float32), np.full(shape, np.inf, np.float32))
+def rasterise(
+    pixels: np.ndarray, depths: np.ndarray, faces: np.ndarray, shape: tuple[int, int]
+) -> Raster:
+    raster = Raster(
+        np.full(shape, -1, np.int32),
+        np.zeros((*shape, 3), np.float32),
+        np.full(shape, np.inf, np.float32),
+    )
     corners = np.column_stack([pixels, depths]).astype(np.float64)
     _draw(corners, np.ascontiguousarray(faces, np.int32), raster.face, raster.weights, raster.depth)
     return raster
 
 
 @kernel
-def _draw(corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.ndarray, depth: np.ndarray) -> None:
+def _draw(
+    corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.ndarray, depth: np.ndarray
+) -> None:
     for f in range(len(faces)):
         a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
         ax, ay, az = corners[a, 0], corners[a, 1], corners[a, 2]
@@ -46,8 +54,14 @@ def _draw(corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.
         area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
         if min(az, bz, cz) <= 0 or area == 0:
             continue
-        left, right = max(np.ceil(min(ax, bx, cx) - 0.5), 0), min(max(ax, bx, cx) + 0.5, face.shape[1])
-        top, bottom = max(np.ceil(min(ay, by, cy) - 0.5), 0), min(max(ay, by, cy) + 0.5, face.shape[0])
+        left, right = (
+            max(np.ceil(min(ax, bx, cx) - 0.5), 0),
+            min(max(ax, bx, cx) + 0.5, face.shape[1]),
+        )
+        top, bottom = (
+            max(np.ceil(min(ay, by, cy) - 0.5), 0),
+            min(max(ay, by, cy) + 0.5, face.shape[0]),
+        )
         for i in range(int(top), int(bottom)):
             for j in range(int(left), int(right)):
                 x, y = j + 0.5, i + 0.5
@@ -58,4 +72,8 @@ def _draw(corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.
                 z = 1 / (u / az + v / bz + (1 - u - v) / cz)
                 if z < depth[i, j]:
                     face[i, j], depth[i, j] = f, z
-                    weights[i, j, 0], weights[i, j, 1], weights[i, j, 2] = u / az * z, v / bz * z, (1 - u - v) / cz * z
+                    weights[i, j, 0], weights[i, j, 1], weights[i, j, 2] = (
+                        u / az * z,
+                        v / bz * z,
+                        (1 - u - v) / cz * z,
+                    )

@@ -44,7 +44,10 @@ def build_cloud(
     chosen = orbit.spread_out(cameras, settings.views)
     pinholes = [_whole_frame(cameras[k]) for k in chosen]
     images = list(
-        in_parallel(lambda k: pictures.resampled(read(chosen[k]), cameras[chosen[k]], pinholes[k]), range(len(chosen)))
+        in_parallel(
+            lambda k: pictures.resampled(read(chosen[k]), cameras[chosen[k]], pinholes[k]),
+            range(len(chosen)),
+        )
     )
     views = measure_depth(images, pinholes, gaze, 2, seed)
     field_of_view = np.median([np.linalg.norm(camera.size / camera.focal) for camera in cameras])
@@ -81,7 +84,10 @@ def _pooled(views: list[DepthView], gaze: np.ndarray, reach: float, voxel: float
 
 
 def _mean_features(
-    points: np.ndarray, views: list[DepthView], describe: Callable[[np.ndarray], np.ndarray], voxel: float
+    points: np.ndarray,
+    views: list[DepthView],
+    describe: Callable[[np.ndarray], np.ndarray],
+    voxel: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     grids, owners, patches, start = [], [], [], 0
     for view in progress.track(views, "features"):
@@ -98,4 +104,6 @@ def _mean_features(
     owner, patch = np.concatenate(owners), np.concatenate(patches)
     counts = np.bincount(owner, minlength=len(points))
     shares = (1 / counts[owner]).astype(np.float32)
-    return csr_array((shares, (owner, patch)), (len(points), start)) @ np.concatenate(grids), counts > 0
+    return csr_array((shares, (owner, patch)), (len(points), start)) @ np.concatenate(
+        grids
+    ), counts > 0

@@ -17,7 +17,7 @@ _SOURCES = 4
 _WITNESSES = 8
 _BEST_ANGLE_DEG = 13
 _MAX_COST = 0.5
-_MAX_DISAGREEMENT = 0.8  # pixels of the picture that was matched
+_MAX_DISAGREEMENT = 1.0  # pixels of the picture that was matched
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class DepthView:
 
 
 def measure_depth(
-    images: Sequence[np.ndarray], cameras: Sequence[Camera], target: np.ndarray, levels: int, seed: int
+    images: Sequence[np.ndarray],
+    cameras: Sequence[Camera],
+    target: np.ndarray,
+    levels: int,
+    seed: int,
 ) -> list[DepthView]:
     """`target` is the point that the cameras look at; it sets the depth range and the pairs."""
     partners = [_partners(cameras, target, view) for view in range(len(cameras))]
@@ -63,8 +67,14 @@ def measure_depth(
             own, *others = (cameras[k].resized(1 / factor) for k in chosen)
             texels = [patch_match.packed(pictures.shrunk(grey, factor)) for grey in greys]
             cost = patch_match.refine_planes(
-                planes, pictures.shrunk(images[view], factor), own, list(zip(texels, others, strict=True)),
-                inverse_range, 5 if first else 2, first, seed + view,
+                planes,
+                pictures.shrunk(images[view], factor),
+                own,
+                list(zip(texels, others, strict=True)),
+                inverse_range,
+                5 if first else 2,
+                first,
+                seed + view,
             )
             depths.append(np.where(cost < _MAX_COST, 1 / planes[..., 0], 0))
         return depths
@@ -83,15 +93,22 @@ def measure_depth(
                 relative[:, :3] = relative[:, :3] @ np.linalg.inv(own.matrix)
                 baseline = np.linalg.norm(other.position - own.position)
                 tolerance = _MAX_DISAGREEMENT / (2 * other.focal[0] * baseline)
-                _count_agreement(matched[view][level], matched[k][level], relative, tolerance, agreeing)
+                _count_agreement(
+                    matched[view][level], matched[k][level], relative, tolerance, agreeing
+                )
             if factor == 1:
-                depth, support = np.where(agreeing >= 2, matched[view][level], 0), agreeing * (agreeing >= 2)
+                depth, support = (
+                    np.where(agreeing >= 2, matched[view][level], 0),
+                    agreeing * (agreeing >= 2),
+                )
             else:
                 # Plain surfaces match only in larger patches, which fill the gaps with less say.
                 gap = (support == 0) & pictures.enlarged(agreeing >= 3, factor)
-                inverse = np.where(matched[view][level] > 0, 1 / np.maximum(matched[view][level], 1e-9), np.nan)
+                inverse = np.where(
+                    matched[view][level] > 0, 1 / np.maximum(matched[view][level], 1e-9), np.nan
+                )
                 smooth = 1 / cv2.resize(inverse, depth.shape[::-1])
-                gap &= np.isfinite(smooth)
+                gap &= np.abs(smooth / pictures.enlarged(1 / inverse, factor) - 1) < 0.005 * factor
                 depth[gap], support[gap] = smooth[gap], 1
         return DepthView(cameras[view], images[view], depth, support)
 
@@ -103,7 +120,7 @@ def _partners(cameras: Sequence[Camera], target: np.ndarray, view: int) -> list[
     offsets = np.array([camera.position for camera in cameras]) - target
     angle = orbit.angles_deg(cameras, target)[view]
     distance = np.linalg.norm(offsets, axis=1)
-    merit = -np.log(np.maximum(angle, 0.01) / _BEST_ANGLE_DEG) ** 2
+    merit = -(np.log(np.maximum(angle, 0.01) / _BEST_ANGLE_DEG) ** 2)
     merit -= 4 * np.log(distance / distance[view]) ** 2 + (angle / 50) ** 4
     merit[view] = -np.inf
     side = unit(unit(offsets) - unit(offsets[view]))

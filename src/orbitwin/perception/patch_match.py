@@ -48,7 +48,9 @@ def refine_planes(
         start += texels.size
     warp = np.array(warps, f32)
     # The change of inverse depth that moves a match by about a pixel.
-    pixel = camera.focal[0] * np.mean([np.linalg.norm(s.position - camera.position) for _, s in sources])
+    pixel = camera.focal[0] * np.mean(
+        [np.linalg.norm(s.position - camera.position) for _, s in sources]
+    )
     cost = np.full(planes.shape[:2], -1, f32)
     texels = np.concatenate([texels.ravel() for texels, _ in sources])
     limits = np.array([*inverse_range, 1 / pixel, camera.focal[0]], f32)
@@ -58,12 +60,26 @@ def refine_planes(
     for sweep in range(sweeps):
         wide = from_scratch and sweep < sweeps - 1
         noise = np.roll(noise, rng.integers(8191))
-        _sweep(padded, texels, np.array(layout, np.int32), warp, _PATCH, limits, noise, sweep, wide, planes, cost)
+        _sweep(
+            padded,
+            texels,
+            np.array(layout, np.int32),
+            warp,
+            _PATCH,
+            limits,
+            noise,
+            sweep,
+            wide,
+            planes,
+            cost,
+        )
     return cost
 
 
 @inlined
-def _reference_patch(padded: np.ndarray, x: int, y: int, patch: np.ndarray, weights: np.ndarray) -> float:
+def _reference_patch(
+    padded: np.ndarray, x: int, y: int, patch: np.ndarray, weights: np.ndarray
+) -> float:
     """Fills `weights` with each pixel's share, and that times its centred grey; gives variance."""
     middle_r, middle_g, middle_b = f32(0), f32(0), f32(0)
     for k in range(4):
@@ -72,7 +88,10 @@ def _reference_patch(padded: np.ndarray, x: int, y: int, patch: np.ndarray, weig
         middle_b += f32(0.25) * padded[y + 4 + k // 2, x + 4 + k % 2, 2]
     total, mean = f32(0), f32(0)
     for k in range(32):
-        i, j = np.uint32(y + np.int32(patch[1, k] + f32(4.5))), np.uint32(x + np.int32(patch[0, k] + f32(4.5)))
+        i, j = (
+            np.uint32(y + np.int32(patch[1, k] + f32(4.5))),
+            np.uint32(x + np.int32(patch[0, k] + f32(4.5))),
+        )
         r, g, b = f32(padded[i, j, 0]), f32(padded[i, j, 1]), f32(padded[i, j, 2])
         unlike = (abs(r - middle_r) + abs(g - middle_g) + abs(b - middle_b)) / f32(_EDGE_CONTRAST)
         weights[0, k] = f32(1) / (f32(1) + unlike * unlike)
@@ -92,8 +111,17 @@ def _reference_patch(padded: np.ndarray, x: int, y: int, patch: np.ndarray, weig
 
 @inlined
 def _plane_cost(
-    texels: np.ndarray, layout: np.ndarray, warp: np.ndarray, patch: np.ndarray, weights: np.ndarray,
-    variance: float, x: float, y: float, inverse: float, across: float, down: float,
+    texels: np.ndarray,
+    layout: np.ndarray,
+    warp: np.ndarray,
+    patch: np.ndarray,
+    weights: np.ndarray,
+    variance: float,
+    x: float,
+    y: float,
+    inverse: float,
+    across: float,
+    down: float,
 ) -> float:
     best, second, mean = _WORST, _WORST, weights[2, 0]
     for s in range(len(warp)):
@@ -126,7 +154,9 @@ def _plane_cost(
             total += weights[0, k] * grey
             squares += weights[0, k] * grey * grey
             product += weights[1, k] * grey
-        spread = (squares - total * total + f32(_NOISE_VARIANCE)) * (variance + f32(_NOISE_VARIANCE))
+        spread = (squares - total * total + f32(_NOISE_VARIANCE)) * (
+            variance + f32(_NOISE_VARIANCE)
+        )
         cost = f32(1) - product / np.sqrt(spread)
         second = min(second, max(best, cost))
         best = min(best, cost)
@@ -135,8 +165,17 @@ def _plane_cost(
 
 @kernel
 def _sweep(
-    padded: np.ndarray, texels: np.ndarray, layout: np.ndarray, warp: np.ndarray, patch: np.ndarray,
-    limits: np.ndarray, noise: np.ndarray, sweep: int, wide: bool, planes: np.ndarray, cost: np.ndarray,
+    padded: np.ndarray,
+    texels: np.ndarray,
+    layout: np.ndarray,
+    warp: np.ndarray,
+    patch: np.ndarray,
+    limits: np.ndarray,
+    noise: np.ndarray,
+    sweep: int,
+    wide: bool,
+    planes: np.ndarray,
+    cost: np.ndarray,
 ) -> None:
     rows, columns = cost.shape
     least, most, pixel, focal = limits[0], limits[1], limits[2], limits[3]
@@ -166,10 +205,15 @@ def _sweep(
             elif trial > 4:
                 if trial == 5:
                     inverse = least + (most - least) * abs(noise[draw + 2])
-                across, down = f32(2) * inverse / focal * noise[draw], f32(2) * inverse / focal * noise[draw + 1]
+                across, down = (
+                    f32(2) * inverse / focal * noise[draw],
+                    f32(2) * inverse / focal * noise[draw + 1],
+                )
             inverse = min(max(inverse, least), most)
             x, y = f32(2 * j + 1), f32(2 * i + 1)
-            found = _plane_cost(texels, layout, warp, patch, weights, variance, x, y, inverse, across, down)
+            found = _plane_cost(
+                texels, layout, warp, patch, weights, variance, x, y, inverse, across, down
+            )
             if trial == 0 or found < cost[i, j]:
                 cost[i, j] = found
                 planes[i, j, 0], planes[i, j, 1], planes[i, j, 2] = inverse, across, down

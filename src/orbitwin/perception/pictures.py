@@ -24,7 +24,12 @@ def resampled(image: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
     to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
     lens = np.array([*camera.radial, 0, 0])
     x, y = cv2.initUndistortRectifyMap(
-        to_indices @ camera.matrix, lens, np.eye(3), to_indices @ pinhole.matrix, pinhole.size, cv2.CV_32FC1
+        to_indices @ camera.matrix,
+        lens,
+        np.eye(3),
+        to_indices @ pinhole.matrix,
+        pinhole.size,
+        cv2.CV_32FC1,
     )
     return cv2.remap(image, x, y, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
 

@@ -41,17 +41,23 @@ class Background:
 
     def picture(self, camera: Camera) -> np.ndarray:
         rays = self.rays(camera).reshape(-1, 6)
-        return _trace(0, len(rays), self.values, rays, np.zeros((0, 3), f32), f32(0.5))[0].reshape(*camera.shape, 3)
+        return _trace(0, len(rays), self.values, rays, np.zeros((0, 3), f32), f32(0.5))[0].reshape(
+            *camera.shape, 3
+        )
 
 
-def fit_background(views: Sequence[DepthView], hidden: Sequence[np.ndarray], box: Box, rng: np.random.Generator) -> Background:
+def fit_background(
+    views: Sequence[DepthView], hidden: Sequence[np.ndarray], box: Box, rng: np.random.Generator
+) -> Background:
     """Fit to the pixels not `hidden` by the object, which is given at the depth maps' size."""
     background = Background(np.zeros((_SIDE, _SIDE, _SIDE, 4), f32), box.centre, box.size.max() / 2)
     rays, colours, places = [], [], []
     for view, covered in zip(views, hidden, strict=True):
         rays.append(background.rays(view.depth_camera)[~covered][::3])
         colours.append(pictures.shrunk(view.image, 2)[~covered][::3].astype(f32) / 255)
-        points = (view.points()[~covered][::3] - background.centre.astype(f32)) / f32(background.radius)
+        points = (view.points()[~covered][::3] - background.centre.astype(f32)) / f32(
+            background.radius
+        )
         places.append(np.where(view.depth[~covered][::3, None] > 0, points, 1e4 * rays[-1][:, 3:]))
     all_rays, all_colours = np.concatenate(rays), np.concatenate(colours)
     if not len(all_rays):
@@ -60,12 +66,17 @@ def fit_background(views: Sequence[DepthView], hidden: Sequence[np.ndarray], box
     adam = Adam.over(background.values, 0.01)
     for step in range(_STEPS):
         batch = np.sort(rng.integers(len(all_rays), size=_RAYS))
-        scatter(colour_loss(background.values, all_rays[batch], all_colours[batch], rng.random())[1], adam.gradient)
+        scatter(
+            colour_loss(background.values, all_rays[batch], all_colours[batch], rng.random())[1],
+            adam.gradient,
+        )
         adam.step(np.array([0.1, 0.04, 0.04, 0.04]) * (1 - 0.7 * step / _STEPS))
     return background
 
 
-def colour_loss(values: np.ndarray, rays: np.ndarray, colours: np.ndarray, phase: float) -> tuple[float, list[np.ndarray]]:
+def colour_loss(
+    values: np.ndarray, rays: np.ndarray, colours: np.ndarray, phase: float
+) -> tuple[float, list[np.ndarray]]:
     shares = in_ranges(_trace, len(rays), values, rays, colours, f32(phase))
     return sum(share[1] for share in shares), [share[2] for share in shares]
 
@@ -110,13 +121,22 @@ def _trace(
         for k in range(SAMPLES):
             s = (f32(k) + phase) / f32(SAMPLES / 2 + 0.1)
             t = f32(ALPHA) * (s if s < 1 else f32(1) / (f32(2) - s))
-            x, y, z = _contracted(rays[n, 0] + t * rays[n, 3], rays[n, 1] + t * rays[n, 4], rays[n, 2] + t * rays[n, 5], len(values))
+            x, y, z = _contracted(
+                rays[n, 0] + t * rays[n, 3],
+                rays[n, 1] + t * rays[n, 4],
+                rays[n, 2] + t * rays[n, 5],
+                len(values),
+            )
             opacity, r, g, b = lookup(values, x, y, z)
             opacity = f32(1) if k == SAMPLES - 1 else min(opacity, f32(1))
             if opacity > 0:
                 write(trail, count, (x, y, z), (opacity, r, g, b))
                 trail[count, 7] = light
-                red, green, blue = red + light * opacity * r, green + light * opacity * g, blue + light * opacity * b
+                red, green, blue = (
+                    red + light * opacity * r,
+                    green + light * opacity * g,
+                    blue + light * opacity * b,
+                )
                 light *= f32(1) - opacity
                 count += 1
                 if light < 1e-3:
@@ -132,7 +152,12 @@ def _trace(
             opacity, light = trail[i, 3], trail[i, 7]
             own = red * trail[i, 4] + green * trail[i, 5] + blue * trail[i, 6]
             share, slope = light * opacity, light * (own - behind) if opacity < 1 else f32(0)
-            write(records, written, (trail[i, 0], trail[i, 1], trail[i, 2]), (slope, share * red, share * green, share * blue))
+            write(
+                records,
+                written,
+                (trail[i, 0], trail[i, 1], trail[i, 2]),
+                (slope, share * red, share * green, share * blue),
+            )
             written += 1
             behind += opacity * (own - behind)
     return seen, loss, records[:written]

@@ -46,7 +46,9 @@ def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: n
     for cell in candidates:
         inside, crossed = flat[cell, 0] < 0, False
         for step in steps:
-            crossed |= ((flat[cell - step, 0] < 0) != inside) | ((flat[cell + step, 0] < 0) != inside)
+            crossed |= ((flat[cell - step, 0] < 0) != inside) | (
+                (flat[cell + step, 0] < 0) != inside
+            )
         if crossed:
             flat[cell, 0] = min(max(flat[cell, 0], f32(-1)), f32(1))
             layers[cell], queue[end] = 0, cell
@@ -77,7 +79,11 @@ def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: n
                 continue
             held = abs(flat[cell, 0])
             if held >= WIDTH:
-                flat[cell, 1], flat[cell, 2], flat[cell, 3] = flat[parent, 1], flat[parent, 2], flat[parent, 3]
+                flat[cell, 1], flat[cell, 2], flat[cell, 3] = (
+                    flat[parent, 1],
+                    flat[parent, 2],
+                    flat[parent, 3],
+                )
             if layers[parent] >= _KEPT_LAYERS or abs(held - distance) > 0.5 or held >= WIDTH:
                 flat[cell, 0] = -distance if flat[cell, 0] < 0 else distance
             layers[cell], queue[end] = layers[parent] + 1, cell

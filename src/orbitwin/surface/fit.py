@@ -1,7 +1,5 @@
 """Fit the object's field to the views by volume rendering, from coarse voxels to fine."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial import KDTree
 
@@ -17,18 +15,19 @@ from orbitwin.surface.field import SHEEN_BLOCK, Field
 from orbitwin.surface.grid import Adam, scatter
 from orbitwin.surface.rays import RayMaker, outline
 from orbitwin.surface.scene import Scene, depths_off_ground
+from orbitwin.surface.unseen import retract_unseen
 
-import os
-E = lambda k, d: float(os.environ.get(k, d))
 # Weights, against a ray loss that is scaled to one ray for each voxel of surface.
-_EIKONAL, _BENDING, _COLOUR_SMOOTHNESS = E("EI", 0.1), E("BE", 0.01), E("CS", 0.1)
+_EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.2
+_BENDING = 0.01, 0.022  # on the first level, where thin gaps must open, and on the others
 _POINTS = 0.3
 _BETA = 0.02
-_SOFTNESS = E("S0", 2.0), E("S1", 1.0)  # voxels, at a level's start and end
-_DISTANCE_RATE = E("L0", 0.2), E("L1", 0.03)  # voxels
+_SOFTNESS = 1.7, 1.0  # voxels, at a level's start and end
+_DISTANCE_RATE = 0.2, 0.015  # voxels
 _COLOUR_RATE = 0.03, 0.008
-_SHEEN_RATE, _GAIN_RATE = E("SH", 0.003), 0.003
-_RAYS_PER_VOXEL = E("RV", 0.6)
+_SHEEN_RATE, _GAIN_RATE = 0.01, 0.008
+_RAYS_PER_VOXEL = 0.6
+_LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
 _STEPS_PER_BAND = 8
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
@@ -37,7 +36,16 @@ def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Field:
     rng = np.random.default_rng(seed)
     swept = scene.swept_points()
     box, depths = Box.around(swept), depths_off_ground(scene)
-    coarsest = box.diagonal / settings.voxels * 2 ** (len(settings.steps) - 1)
+    pixel = float(
+        np.median(
+            [
+                np.linalg.norm(view.camera.position - box.centre) / view.camera.focal[0]
+                for view in scene.views
+            ]
+        )
+    )
+    finest = max(box.diagonal / settings.voxels, _LEAST_VOXEL_PX * pixel)
+    coarsest = finest * 2 ** (len(settings.steps) - 1)
     field = carve(scene, depths, box.diagonal, coarsest)
     hidden = [outline(swept, view.depth_camera, scene.spacing, 2) for view in scene.wide_views]
     maker = RayMaker.before(fit_background(scene.wide_views, hidden, box, rng), scene, depths, box)
@@ -48,35 +56,70 @@ def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Field:
     return field
 
 
-def _fit_level(field: Field, maker: RayMaker, gains: Adam, level: int, steps: int, rng: np.random.Generator) -> None:
+def _fit_level(
+    field: Field, maker: RayMaker, gains: Adam, level: int, steps: int, rng: np.random.Generator
+) -> None:
     editable = field.editable()
     near = band.rebuild(field.values, editable)
-    adam = Adam.over(field.values, E("EP", 0.02), near.cells)
-    sheen = Adam.over(np.zeros((*(np.array(editable.shape) // SHEEN_BLOCK + 2), 4), np.float32), 1.0)
+    adam = Adam.over(field.values, 0.02, near.cells)
+    sheen = Adam.over(
+        np.zeros((*(np.array(editable.shape) // SHEEN_BLOCK + 2), 4), np.float32), 1.0
+    )
     anchors = _anchors(maker.scene, field) if level == 0 else None
-    voxel_px = np.median([view.camera.focal[0] * field.voxel / np.linalg.norm(view.camera.position - maker.box.centre) for view in maker.scene.views])
+    voxel_px = np.median(
+        [
+            view.camera.focal[0]
+            * field.voxel
+            / np.linalg.norm(view.camera.position - maker.box.centre)
+            for view in maker.scene.views
+        ]
+    )
     round_steps = -(-steps // (_FIRST_ROUNDS if level == 0 else 1))
     for step in progress.track(range(steps), f"fitting, level {level + 1}"):
-        if step % _STEPS_PER_BAND == 0 and step:
+        if level == 0 and step == round_steps * (_FIRST_ROUNDS - 1):
+            retract_unseen(field, maker.scene)
+            near = band.rebuild(field.values, editable)
+            adam.activate(near.cells)
+        elif step % _STEPS_PER_BAND == 0 and step:
             near = band.rebuild(field.values, editable, near)
             adam.activate(near.cells)
         if not len(near.skin):
-            raise ScanError("The frames do not agree on any surface. Keep the object still, and walk round it.")
+            raise ScanError(
+                "The frames do not agree on any surface. Keep the object still, and walk round it."
+            )
         if step % round_steps == 0:
             rays = maker.rays(field, near.skin, 2 if voxel_px > 2.6 else 1)
         done = step / steps
         count = int(_RAYS_PER_VOXEL * len(near.skin) / neus.TILE**2) + 500
         batch = np.sort(rng.integers(len(rays.tiles), size=count))
         rendered = neus.render_loss(
-            rays, batch, field.values, field.bounds, near.clearance, sheen.values, gains.values,
-            _between(_SOFTNESS, done), _BETA, len(near.skin) / (count * neus.TILE**2), rng.random(),
+            rays,
+            batch,
+            field.values,
+            field.bounds,
+            near.clearance,
+            sheen.values,
+            gains.values,
+            _between(_SOFTNESS, done),
+            _BETA,
+            len(near.skin) / (count * neus.TILE**2),
+            rng.random(),
         )
         records = rendered.field_records
         if anchors and done < 0.5:
-            records.append(priors.point_records(field.values, *anchors, _POINTS * (1 - 2 * done))[1])
+            records.append(
+                priors.point_records(field.values, *anchors, _POINTS * (1 - 2 * done))[1]
+            )
         scatter(records, adam.gradient)
         scatter(rendered.sheen_records, sheen.gradient)
-        priors.add_smoothness(field.values, near.inner, _EIKONAL, _BENDING, _COLOUR_SMOOTHNESS, adam.gradient)
+        priors.add_smoothness(
+            field.values,
+            near.inner,
+            _EIKONAL,
+            _BENDING[level > 0],
+            _COLOUR_SMOOTHNESS,
+            adam.gradient,
+        )
         adam.step([_between(_DISTANCE_RATE, done**2), *[_between(_COLOUR_RATE, done)] * 3])
         sheen.step([_SHEEN_RATE] * 4)
         gains.gradient += rendered.gain_gradient
@@ -98,7 +141,9 @@ def _anchors(scene: Scene, field: Field) -> tuple[np.ndarray, np.ndarray, np.nda
         grid_from_world = field.grid_from_part(index) @ np.linalg.inv(part.world_from_part[0])
         others = transform_points(grid_from_world, scene.scene_points)
         others = others[Box(*field.bounds[index]).grown(-2).contains(others)]
-        clear = np.minimum(KDTree(own).query(others, distance_upper_bound=9)[0] - 2 * slack[0], band.WIDTH - 1)
+        clear = np.minimum(
+            KDTree(own).query(others, distance_upper_bound=9)[0] - 2 * slack[0], band.WIDTH - 1
+        )
         rows.append(np.column_stack([others, clear, np.full(len(others), np.inf)])[clear > 0])
     table = np.concatenate(rows).astype(np.float32)
     return table[:, :3], table[:, 3], table[:, 4]

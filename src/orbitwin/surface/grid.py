@@ -35,7 +35,9 @@ def lookup(grid: np.ndarray, x: float, y: float, z: float) -> tuple[float, float
 
 
 @inlined
-def write(records: np.ndarray, row: int, place: tuple[float, ...], gradient: tuple[float, ...]) -> None:
+def write(
+    records: np.ndarray, row: int, place: tuple[float, ...], gradient: tuple[float, ...]
+) -> None:
     records[row, 0], records[row, 1], records[row, 2] = place
     records[row, 3], records[row, 4], records[row, 5], records[row, 6] = gradient
 
@@ -102,28 +104,49 @@ class Adam:
     @staticmethod
     def over(values: np.ndarray, epsilon: float, active: np.ndarray | None = None) -> "Adam":
         active = np.arange(values.size // 4, dtype=np.int32) if active is None else active
-        return Adam(values, np.zeros(values.shape, f32), active, np.zeros((len(active), 2, 4), f32), epsilon)
+        return Adam(
+            values, np.zeros(values.shape, f32), active, np.zeros((len(active), 2, 4), f32), epsilon
+        )
 
     def step(self, rates: Sequence[float]) -> None:
         flat = self.values.reshape(-1, 4), self.gradient.reshape(-1, 4)
-        in_ranges(_adam, len(self.active), self.active, np.array(rates, f32), f32(self.epsilon), *flat, self.moments)
+        in_ranges(
+            _adam,
+            len(self.active),
+            self.active,
+            np.array(rates, f32),
+            f32(self.epsilon),
+            *flat,
+            self.moments,
+        )
 
     def activate(self, active: np.ndarray) -> None:
-        self.moments = _carried_over(self.active, self.moments, active, self.gradient.reshape(-1, 4))
+        self.moments = _carried_over(
+            self.active, self.moments, active, self.gradient.reshape(-1, 4)
+        )
         self.active = active
 
 
 @kernel
 def _adam(
-    first: int, last: int, active: np.ndarray, rates: np.ndarray, epsilon: float,
-    values: np.ndarray, gradient: np.ndarray, moments: np.ndarray,
+    first: int,
+    last: int,
+    active: np.ndarray,
+    rates: np.ndarray,
+    epsilon: float,
+    values: np.ndarray,
+    gradient: np.ndarray,
+    moments: np.ndarray,
 ) -> None:
     for n in range(first, last):
         slot, cell = u32(n), u32(active[n])
         for channel in range(4):
             g = gradient[cell, channel]
             mean = f32(_MOMENTUM) * moments[slot, 0, channel] + f32(1 - _MOMENTUM) * g
-            square = f32(_SQUARE_MOMENTUM) * moments[slot, 1, channel] + f32(1 - _SQUARE_MOMENTUM) * g * g
+            square = (
+                f32(_SQUARE_MOMENTUM) * moments[slot, 1, channel]
+                + f32(1 - _SQUARE_MOMENTUM) * g * g
+            )
             # The floor stands in for bias correction, since cells become active at any step.
             square = max(square, mean * mean, f32(1e-20))
             mean = mean if abs(mean) > f32(1e-12) else f32(0)  # denormal numbers are slow
@@ -133,14 +156,19 @@ def _adam(
 
 
 @kernel
-def _carried_over(before: np.ndarray, moments: np.ndarray, after: np.ndarray, gradient: np.ndarray) -> np.ndarray:
+def _carried_over(
+    before: np.ndarray, moments: np.ndarray, after: np.ndarray, gradient: np.ndarray
+) -> np.ndarray:
     carried, old = np.zeros((len(after), 2, 4), f32), 0
     for new in range(len(after)):
         while old < len(before) and before[old] < after[new]:
             old += 1
         for channel in range(4):
             if old < len(before) and before[old] == after[new]:
-                carried[new, 0, channel], carried[new, 1, channel] = moments[old, 0, channel], moments[old, 1, channel]
+                carried[new, 0, channel], carried[new, 1, channel] = (
+                    moments[old, 0, channel],
+                    moments[old, 1, channel],
+                )
             else:
                 gradient[after[new], channel] = 0
     return carried

@@ -26,7 +26,11 @@ class Ground:
 
 
 def fit_ground(
-    images: Sequence[np.ndarray], cameras: Sequence[Camera], weights: Sequence[np.ndarray], box: Box, side: int
+    images: Sequence[np.ndarray],
+    cameras: Sequence[Camera],
+    weights: Sequence[np.ndarray],
+    box: Box,
+    side: int,
 ) -> Ground:
     """The mean of the pictures on the plane, with each pixel's `weights`."""
     texel = 2 * _REACH * box.diagonal / side
@@ -38,7 +42,9 @@ def fit_ground(
         weight = (weights[view] * looks_down(camera))[..., None].astype(np.float32)
         warp = _pixel_from_plane(camera) @ plane_from_texel
         weighted = np.dstack([images[view] * weight, weight])
-        return cv2.warpPerspective(weighted, warp, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
+        return cv2.warpPerspective(
+            weighted, warp, (side, side), flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+        )
 
     total = np.zeros((side, side, 4), np.float32)
     for share in in_parallel(spread, range(len(images))):
@@ -50,7 +56,9 @@ def fit_ground(
 def depth_of_ground(camera: Camera) -> np.ndarray:
     """[H, W]: along the optical axis; infinite where a ray does not come down to the plane."""
     fall = -_rise(camera)
-    return np.where(looks_down(camera), np.float32(camera.position[2]) / np.maximum(fall, 1e-9), np.inf)
+    return np.where(
+        looks_down(camera), np.float32(camera.position[2]) / np.maximum(fall, 1e-9), np.inf
+    )
 
 
 def looks_down(camera: Camera) -> np.ndarray:

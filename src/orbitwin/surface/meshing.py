@@ -30,7 +30,9 @@ def extract(field: Field, part: int, points: np.ndarray, on_ground: bool) -> Sur
     grid_from_part = field.grid_from_part(part)
     grid_from_part[:3, 3] -= field.bounds[part, 0]
     if on_ground:
-        distance = np.maximum(distance, grid_from_part[2, 3] - np.arange(distance.shape[2], dtype=np.float32))
+        distance = np.maximum(
+            distance, grid_from_part[2, 3] - np.arange(distance.shape[2], dtype=np.float32)
+        )
     solid = _supported(distance < 0, transform_points(grid_from_part, points))
     outside = ndimage.label(~solid)[0]
     solid = outside != outside[0, 0, 0]
@@ -44,16 +46,22 @@ def _supported(solid: np.ndarray, points: np.ndarray) -> np.ndarray:
     labels, count = ndimage.label(solid)
     around = points[:, None] + 2 * np.vstack([np.zeros(3), np.eye(3), -np.eye(3)])
     cells = np.clip(np.round(around).astype(int), 0, np.array(solid.shape) - 1)
-    votes = np.bincount(labels[cells[..., 0], cells[..., 1], cells[..., 2]].ravel(), minlength=count + 1)
+    votes = np.bincount(
+        labels[cells[..., 0], cells[..., 1], cells[..., 2]].ravel(), minlength=count + 1
+    )
     votes[0] = 0
     if not votes.any():
-        raise ScanError("The frames do not agree on any surface. Keep the object still, and walk round it.")
+        raise ScanError(
+            "The frames do not agree on any surface. Keep the object still, and walk round it."
+        )
     return (votes >= min(_LEAST_SHARE * votes.sum(), votes.max()))[labels]
 
 
 def simplified(surface: Surface, most: int) -> trimesh.Trimesh:
     """At most `most` triangles, and still closed and manifold."""
-    solid = manifold3d.Manifold(manifold3d.Mesh(surface.vertices.astype(np.float32), surface.faces.astype(np.uint32)))
+    solid = manifold3d.Manifold(
+        manifold3d.Mesh(surface.vertices.astype(np.float32), surface.faces.astype(np.uint32))
+    )
     tolerance, result = 0.02 * surface.voxel, solid
     for _ in range(_SIMPLIFY_TRIES):
         if result.num_tri() <= most:
@@ -63,5 +71,6 @@ def simplified(surface: Surface, most: int) -> trimesh.Trimesh:
         solid = result if result.num_tri() > 2 * most else solid
         tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 5)
         result = solid.simplify(tolerance)
-    mesh = result.to_mesh()
+    pieces = [piece for piece in result.decompose() if piece.volume() > (4 * surface.voxel) ** 3]
+    mesh = manifold3d.Manifold.compose(pieces).to_mesh()
     return trimesh.Trimesh(mesh.vert_properties, mesh.tri_verts, process=False)

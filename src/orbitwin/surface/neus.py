@@ -28,7 +28,8 @@ STEPS_IN_SOFTNESS = 2
 MAX_SAMPLES = 40
 
 RED, GREEN, BLUE, MISS, DEPTH, TRUST, FAR = range(7)
-_X, _Y, _Z, _PHI, _SLOPE, _LIGHT, _COST, _PULL = range(8)  # _PULL is three wide
+# What the backward pass needs of each sample. The last two are three wide.
+_X, _Y, _Z, _PHI, _BEFORE, _SLOPE, _LIGHT, _COST, _PULL, _COLOUR = *range(9), 11
 
 
 @dataclass(frozen=True)
@@ -50,27 +51,59 @@ class Rendered:
 
 
 def render_loss(
-    rays: Rays, batch: np.ndarray, values: np.ndarray, bounds: np.ndarray, clearance: np.ndarray,
-    sheen: np.ndarray, gains: np.ndarray, softness: float, beta: float, scale: float, phase: float,
+    rays: Rays,
+    batch: np.ndarray,
+    values: np.ndarray,
+    bounds: np.ndarray,
+    clearance: np.ndarray,
+    sheen: np.ndarray,
+    gains: np.ndarray,
+    softness: float,
+    beta: float,
+    scale: float,
+    phase: float,
 ) -> Rendered:
     """The loss of the tiles in `batch`, times `scale`. Samples lie at (k + phase) steps."""
     constants = np.array([softness, beta, scale, phase], f32)
     shares = in_ranges(
-        _render, len(batch), batch, rays.tiles, rays.pixels, rays.grid_from_pixel, values,
-        bounds.astype(f32), clearance, sheen, gains, constants,
+        _render,
+        len(batch),
+        batch,
+        rays.tiles,
+        rays.pixels,
+        rays.grid_from_pixel,
+        values,
+        bounds.astype(f32),
+        clearance,
+        sheen,
+        gains,
+        constants,
     )
     losses, field_records, sheen_records, gain_gradients = zip(*shares, strict=True)
-    return Rendered(sum(losses), list(field_records), list(sheen_records), np.sum(gain_gradients, 0))
+    return Rendered(
+        sum(losses), list(field_records), list(sheen_records), np.sum(gain_gradients, 0)
+    )
 
 
 @inlined
-def _aim(grid_from_pixel: np.ndarray, view: int, x: float, y: float, bounds: np.ndarray, paths: np.ndarray) -> tuple[float, float]:
+def _aim(
+    grid_from_pixel: np.ndarray,
+    view: int,
+    x: float,
+    y: float,
+    bounds: np.ndarray,
+    paths: np.ndarray,
+) -> tuple[float, float]:
     """Fills `paths` with each part's direction, entry and exit; gives the first and the last."""
     first, last = f32(np.inf), f32(0)
     for part in range(len(bounds)):
         squared = f32(0)
         for axis in range(3):
-            paths[part, axis] = grid_from_pixel[view, part, axis, 0] * x + grid_from_pixel[view, part, axis, 1] * y + grid_from_pixel[view, part, axis, 2]
+            paths[part, axis] = (
+                grid_from_pixel[view, part, axis, 0] * x
+                + grid_from_pixel[view, part, axis, 1] * y
+                + grid_from_pixel[view, part, axis, 2]
+            )
             squared += paths[part, axis] * paths[part, axis]
         length, enter, leave = np.sqrt(squared), f32(0), f32(np.inf)
         for axis in range(3):
@@ -87,8 +120,17 @@ def _aim(grid_from_pixel: np.ndarray, view: int, x: float, y: float, bounds: np.
 
 @kernel
 def _render(
-    first: int, last: int, batch: np.ndarray, tiles: np.ndarray, pixels: np.ndarray, grid_from_pixel: np.ndarray,
-    values: np.ndarray, bounds: np.ndarray, clearance: np.ndarray, sheen: np.ndarray, gains: np.ndarray,
+    first: int,
+    last: int,
+    batch: np.ndarray,
+    tiles: np.ndarray,
+    pixels: np.ndarray,
+    grid_from_pixel: np.ndarray,
+    values: np.ndarray,
+    bounds: np.ndarray,
+    clearance: np.ndarray,
+    sheen: np.ndarray,
+    gains: np.ndarray,
     constants: np.ndarray,
 ) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
     softness, beta, scale, phase = constants[0], constants[1], constants[2], constants[3]
@@ -97,7 +139,7 @@ def _render(
     records = np.empty((ray_count * MAX_SAMPLES, RECORD), f32)  # only the pages used are paid for
     sheen_records = np.empty((ray_count, RECORD), f32)
     gain_gradient = np.zeros(gains.shape, f32)
-    paths, trail = np.empty((len(bounds), 5), f32), np.empty((MAX_SAMPLES, 14), f32)
+    paths, trail = np.empty((len(bounds), 5), f32), np.empty((MAX_SAMPLES, _COLOUR + 3), f32)
     loss, written, sheens = 0.0, 0, 0
     for ray in range(first * TILE * TILE, last * TILE * TILE):
         tile, at = batch[ray // (TILE * TILE)], ray % (TILE * TILE)
@@ -121,7 +163,13 @@ def _render(
                     x = grid_from_pixel[view, part, 0, 3] + t * paths[part, 0]
                     y = grid_from_pixel[view, part, 1, 3] + t * paths[part, 1]
                     z = grid_from_pixel[view, part, 2, 3] + t * paths[part, 2]
-                    clear = f32(clearance[np.uint32(x / f32(BLOCK)), np.uint32(y / f32(BLOCK)), np.uint32(z / f32(BLOCK))])
+                    clear = f32(
+                        clearance[
+                            np.uint32(x / f32(BLOCK)),
+                            np.uint32(y / f32(BLOCK)),
+                            np.uint32(z / f32(BLOCK)),
+                        ]
+                    )
                     if clear == 0:
                         found = lookup(values, x, y, z)
                         clear = found[0] - softness
@@ -135,7 +183,11 @@ def _render(
             if count == 0:
                 dx, dy, dz = paths[owner, 0], paths[owner, 1], paths[owner, 2]
                 basis = dx, dy, dz, dz * dz - f32(1 / 3)
-                anchor = place[0] / f32(SHEEN_BLOCK), place[1] / f32(SHEEN_BLOCK), place[2] / f32(SHEEN_BLOCK)
+                anchor = (
+                    place[0] / f32(SHEEN_BLOCK),
+                    place[1] / f32(SHEEN_BLOCK),
+                    place[2] / f32(SHEEN_BLOCK),
+                )
                 s = lookup(sheen, anchor[0], anchor[1], anchor[2])
                 shine = s[0] * basis[0] + s[1] * basis[1] + s[2] * basis[2] + s[3] * basis[3]
             u = max(nearest[0] / softness, f32(-1))
@@ -149,10 +201,20 @@ def _render(
             trail[count, _X], trail[count, _Y], trail[count, _Z] = place
             trail[count, _PHI], trail[count, _SLOPE] = phi, f32(0.75) * (f32(1) - u * u) / softness
             trail[count, _LIGHT] = light
-            trail[count, _COST] = np.log(f32(1) + unlike / f32(COLOUR_NOISE)) + pixels[tile, at, TRUST] * off / (off + f32(DEPTH_NOISE))
-            trail[count, _PULL], trail[count, _PULL + 1], trail[count, _PULL + 2] = pull * r, pull * g, pull * b
-            trail[count, 10] = before
-            trail[count, 11], trail[count, 12], trail[count, 13] = nearest[1] + shine, nearest[2] + shine, nearest[3] + shine
+            trail[count, _COST] = np.log(f32(1) + unlike / f32(COLOUR_NOISE)) + pixels[
+                tile, at, TRUST
+            ] * off / (off + f32(DEPTH_NOISE))
+            trail[count, _PULL], trail[count, _PULL + 1], trail[count, _PULL + 2] = (
+                pull * r,
+                pull * g,
+                pull * b,
+            )
+            trail[count, _BEFORE] = before
+            trail[count, _COLOUR], trail[count, _COLOUR + 1], trail[count, _COLOUR + 2] = (
+                nearest[1] + shine,
+                nearest[2] + shine,
+                nearest[3] + shine,
+            )
             light *= min(phi / before, f32(1))
             before = phi
             count += 1
@@ -165,7 +227,7 @@ def _render(
             behind += beta * (f32(1) / light - f32(1) / (f32(1) - light))
         next_phi_gradient, next_share, shine_gradient = f32(0), f32(0), f32(0)
         for i in range(count - 1, -1, -1):
-            phi, before, arriving = trail[i, _PHI], trail[i, 10], trail[i, _LIGHT]
+            phi, before, arriving = trail[i, _PHI], trail[i, _BEFORE], trail[i, _LIGHT]
             passed = min(phi / before, f32(1))
             own = f32(0.5) if before < 1 else f32(1)  # an interval costs the mean of its ends
             cost = own * trail[i, _COST] + (f32(1) - own) * trail[max(i - 1, 0), _COST]
@@ -179,16 +241,30 @@ def _render(
             behind = cost + passed * (behind - cost)
             if share == 0 and distance_gradient == 0:
                 continue
-            r, g, b = share * trail[i, _PULL], share * trail[i, _PULL + 1], share * trail[i, _PULL + 2]
-            gain_gradient[view, 0] += r * trail[i, 11]
-            gain_gradient[view, 1] += g * trail[i, 12]
-            gain_gradient[view, 2] += b * trail[i, 13]
+            r, g, b = (
+                share * trail[i, _PULL],
+                share * trail[i, _PULL + 1],
+                share * trail[i, _PULL + 2],
+            )
+            gain_gradient[view, 0] += r * trail[i, _COLOUR]
+            gain_gradient[view, 1] += g * trail[i, _COLOUR + 1]
+            gain_gradient[view, 2] += b * trail[i, _COLOUR + 2]
             r, g, b = r * gains[view, 0], g * gains[view, 1], b * gains[view, 2]
             shine_gradient += r + g + b
-            write(records, written, (trail[i, _X], trail[i, _Y], trail[i, _Z]), (distance_gradient, r, g, b))
+            write(
+                records,
+                written,
+                (trail[i, _X], trail[i, _Y], trail[i, _Z]),
+                (distance_gradient, r, g, b),
+            )
             written += 1
         if count:
             s0 = shine_gradient
-            write(sheen_records, sheens, anchor, (s0 * basis[0], s0 * basis[1], s0 * basis[2], s0 * basis[3]))
+            write(
+                sheen_records,
+                sheens,
+                anchor,
+                (s0 * basis[0], s0 * basis[1], s0 * basis[2], s0 * basis[3]),
+            )
             sheens += 1
     return scale * loss, records[:written], sheen_records[:sheens], gain_gradient

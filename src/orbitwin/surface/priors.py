@@ -7,11 +7,16 @@ from orbitwin.threads import WORKERS, in_parallel, kernel
 
 f32, u64 = np.float32, np.uint64
 
-CREASE = 0.2  # curvature, in 1/voxel, beyond which bending costs only in proportion
+CREASE = 0.07  # curvature, in 1/voxel, beyond which bending costs only in proportion
 
 
 def add_smoothness(
-    values: np.ndarray, cells: np.ndarray, eikonal: float, bending: float, colour: float, gradient: np.ndarray
+    values: np.ndarray,
+    cells: np.ndarray,
+    eikonal: float,
+    bending: float,
+    colour: float,
+    gradient: np.ndarray,
 ) -> float:
     """Sum over `cells` of eikonal (|grad f| - 1)^2, bending sqrt((Laplace f)^2 + crease^2) and
     colour |grad c|^2. Adds its gradient to `gradient`."""
@@ -23,18 +28,39 @@ def add_smoothness(
         # Each thread writes only to its own cells, and so also visits those just outside them.
         low, high = int(edges[slab]), int(edges[slab + 1])
         first, last = np.searchsorted(cells, np.array([low - plane, high + plane], cells.dtype))
-        return _smoothness(cells[first:last], low, high, plane, row, weights, values.reshape(-1, 4), gradient.reshape(-1, 4))
+        return _smoothness(
+            cells[first:last],
+            low,
+            high,
+            plane,
+            row,
+            weights,
+            values.reshape(-1, 4),
+            gradient.reshape(-1, 4),
+        )
 
     return sum(in_parallel(add, range(WORKERS)))
 
 
 @kernel
 def _smoothness(
-    cells: np.ndarray, low: int, high: int, plane: int, row: int, weights: np.ndarray, values: np.ndarray, gradient: np.ndarray
+    cells: np.ndarray,
+    low: int,
+    high: int,
+    plane: int,
+    row: int,
+    weights: np.ndarray,
+    values: np.ndarray,
+    gradient: np.ndarray,
 ) -> float:
     eikonal, bending, colour, loss = weights[0], weights[1], weights[2], 0.0
     for cell in cells:
-        x0, x1, y0, y1 = values[u64(cell - plane), 0], values[u64(cell + plane), 0], values[u64(cell - row), 0], values[u64(cell + row), 0]
+        x0, x1, y0, y1 = (
+            values[u64(cell - plane), 0],
+            values[u64(cell + plane), 0],
+            values[u64(cell - row), 0],
+            values[u64(cell + row), 0],
+        )
         z0, z1 = values[u64(cell - 1), 0], values[u64(cell + 1), 0]
         gx, gy, gz = f32(0.5) * (x1 - x0), f32(0.5) * (y1 - y0), f32(0.5) * (z1 - z0)
         length = np.sqrt(gx * gx + gy * gy + gz * gz + f32(1e-6))

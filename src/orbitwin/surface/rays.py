@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception import pictures
@@ -12,14 +13,14 @@ from orbitwin.surface import neus
 from orbitwin.surface.background import Background
 from orbitwin.surface.field import Field
 from orbitwin.surface.ground import Ground, depth_of_ground, fit_ground
-from orbitwin.geometry.box import Box
 from orbitwin.surface.scene import Scene
 from orbitwin.threads import in_parallel
 
-import os
-_DEPTH_TRUST = np.array([0, 0.4, 0.7, 0.85, 1, 1, 1, 1, 1], np.float32) * float(os.environ.get("DT", 1.5))  # by a depth's support
-_DEPTH_CLAIM = float(os.environ.get("DC", 0.6))  # below 1, since stereo spreads the object over its background
-_EMPTINESS = float(os.environ.get("EM", 0.1))  # where object and backdrop explain a pixel equally, the backdrop has it
+_DEPTH_TRUST = (
+    np.array([0, 0.4, 0.7, 0.85, 1, 1, 1, 1, 1], np.float32) * 1.5
+)  # by a depth's support
+_DEPTH_CLAIM = 0.35  # below 1, since stereo spreads the object over its background
+_EMPTINESS = 0.15  # where object and backdrop explain a pixel equally, the backdrop has it
 _GROUND_TEXELS = 1400
 
 
@@ -31,7 +32,9 @@ def outline(points: np.ndarray, camera: Camera, voxel: float, margin: float) -> 
     if inside.any():
         covered[pixels[inside, 1].astype(int), pixels[inside, 0].astype(int)] = 1
         radius = int(np.ceil((0.7 + margin) * voxel * camera.focal[0] / depth[inside].mean()))
-        covered = cv2.dilate(covered, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2))
+        covered = cv2.dilate(
+            covered, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+        )
     return covered > 0
 
 
@@ -43,8 +46,12 @@ class RayMaker:
     backgrounds: list[np.ndarray]  # the background's picture in each view, small
 
     @staticmethod
-    def before(background: Background, scene: Scene, depths: list[np.ndarray], box: Box) -> "RayMaker":
-        drawn = in_parallel(lambda view: background.picture(view.camera.resized(1 / 8)), scene.views)
+    def before(
+        background: Background, scene: Scene, depths: list[np.ndarray], box: Box
+    ) -> "RayMaker":
+        drawn = in_parallel(
+            lambda view: background.picture(view.camera.resized(1 / 8)), scene.views
+        )
         return RayMaker(scene, depths, box, list(drawn))
 
     def rays(self, field: Field, skin: np.ndarray, shrink: int) -> neus.Rays:
@@ -52,13 +59,20 @@ class RayMaker:
         views = self.scene.views
         cameras = [view.camera.resized(1 / shrink) for view in views]
         grid_from_world = np.stack(
-            [field.grid_from_part(k) @ np.linalg.inv(part.world_from_part) for k, part in enumerate(self.scene.parts)], axis=1
+            [
+                field.grid_from_part(k) @ np.linalg.inv(part.world_from_part)
+                for k, part in enumerate(self.scene.parts)
+            ],
+            axis=1,
         )
         cells = np.column_stack(np.unravel_index(skin, field.values.shape[:3])).astype(np.float32)
         owned = np.split(cells, np.searchsorted(cells[:, 0], field.bounds[1:, 0, 0]))
 
         def cover(view: int) -> np.ndarray:
-            placed = [transform_points(np.linalg.inv(pose).astype(np.float32), own) for pose, own in zip(grid_from_world[view], owned, strict=True)]
+            placed = [
+                transform_points(np.linalg.inv(pose).astype(np.float32), own)
+                for pose, own in zip(grid_from_world[view], owned, strict=True)
+            ]
             return outline(np.concatenate(placed), views[view].depth_camera, field.voxel, 1)
 
         covered = list(in_parallel(cover, range(len(views))))
@@ -69,8 +83,12 @@ class RayMaker:
 
         tiles, pixels = zip(*in_parallel(gather, range(len(views))), strict=True)
         world_from_pixel = np.array([camera.world_from_camera for camera in cameras])
-        world_from_pixel[:, :3, :3] = world_from_pixel[:, :3, :3] @ np.linalg.inv([camera.matrix for camera in cameras])
-        grid_from_pixel = (grid_from_world @ world_from_pixel[:, None])[..., :3, :].astype(np.float32)
+        world_from_pixel[:, :3, :3] = world_from_pixel[:, :3, :3] @ np.linalg.inv(
+            [camera.matrix for camera in cameras]
+        )
+        grid_from_pixel = (grid_from_world @ world_from_pixel[:, None])[..., :3, :].astype(
+            np.float32
+        )
         return neus.Rays(np.concatenate(tiles), np.concatenate(pixels), grid_from_pixel)
 
     def _ground(self, covered: list[np.ndarray], shrink: int) -> Ground:
@@ -80,7 +98,13 @@ class RayMaker:
             for hidden, ignored, depth in zip(covered, self.scene.ignore, self.depths, strict=True)
         ]
         images = [pictures.shrunk(view.image, 2).astype(np.float32) / 255 for view in views]
-        return fit_ground(images, [view.depth_camera for view in views], weights, self.box, _GROUND_TEXELS // shrink)
+        return fit_ground(
+            images,
+            [view.depth_camera for view in views],
+            weights,
+            self.box,
+            _GROUND_TEXELS // shrink,
+        )
 
     def _tiles(
         self, index: int, camera: Camera, covered: np.ndarray, ground: Ground | None, voxel: float
@@ -88,7 +112,10 @@ class RayMaker:
         view, depth, ignored = self.scene.views[index], self.depths[index], self.scene.ignore[index]
         size, grow = camera.size, camera.size[0] // view.depth_camera.size[0]
         block = neus.TILE // grow
-        wanted = cv2.resize(covered.astype(np.float32), size // neus.TILE, interpolation=cv2.INTER_AREA) > 0
+        wanted = (
+            cv2.resize(covered.astype(np.float32), size // neus.TILE, interpolation=cv2.INTER_AREA)
+            > 0
+        )
         top, left = np.nonzero(cv2.dilate(wanted.astype(np.uint8), np.ones((3, 3))))
         down, across = np.divmod(np.arange(neus.TILE**2), neus.TILE)
         rows, columns = neus.TILE * top[:, None] + down, neus.TILE * left[:, None] + across
@@ -98,20 +125,38 @@ class RayMaker:
         # The backdrop misses gloss and exposure; what it misses round the object is carried inwards.
         small = pictures.shrunk(view.image, 2).astype(np.float32) / 255
         known = ~(covered | ignored)
-        guesses = [np.dstack([cv2.resize(self.backgrounds[index], view.depth_camera.size), np.ones(known.shape, np.float32)])]
+        guesses = [
+            np.dstack(
+                [
+                    cv2.resize(self.backgrounds[index], view.depth_camera.size),
+                    np.ones(known.shape, np.float32),
+                ]
+            )
+        ]
         if ground:
             guesses.append(ground.picture(view.depth_camera))
         unlike = np.full(rows.shape, np.inf, np.float32)
         for guess in guesses:
             weight = (known * guess[..., 3])[..., None]
-            missed = pictures.filled(*np.split(pictures.shrunk(np.dstack([(small - guess[..., :3]) * weight, weight]), 4), [3], axis=2))
+            missed = pictures.filled(
+                *np.split(
+                    pictures.shrunk(np.dstack([(small - guess[..., :3]) * weight, weight]), 4),
+                    [3],
+                    axis=2,
+                )
+            )
             guess[..., :3] += cv2.resize(missed, view.depth_camera.size)
             guess = cv2.resize(guess, size)[rows, columns]
             difference = guess[..., :3] - colour
-            unlike = np.minimum(unlike, np.einsum("...c,...c", difference, difference) + (guess[..., 3] < 0.99))
+            unlike = np.minimum(
+                unlike, np.einsum("...c,...c", difference, difference) + (guess[..., 3] < 0.99)
+            )
         miss = np.log1p(np.sqrt(unlike + neus.COLOUR_FLOOR**2) / neus.COLOUR_NOISE) - _EMPTINESS
 
-        x, y = (columns + 0.5 - camera.centre[0]) / camera.focal[0], (rows + 0.5 - camera.centre[1]) / camera.focal[1]
+        x, y = (
+            (columns + 0.5 - camera.centre[0]) / camera.focal[0],
+            (rows + 0.5 - camera.centre[1]) / camera.focal[1],
+        )
         voxels_per_depth = (np.sqrt(1 + x * x + y * y) / voxel).astype(np.float32)
         found = depth[halves]
         smooth = cv2.resize(np.minimum(depth, 1e6), size)[rows, columns]
@@ -119,8 +164,16 @@ class RayMaker:
         trust = _DEPTH_TRUST[view.support[halves]] * (found > 0)
         box_depths = camera.project(self.box.grown(0.07 * self.box.diagonal).corners)[1]
         miss += _DEPTH_CLAIM * trust * (found < box_depths.max())
-        far = depth_of_ground(camera)[rows, columns] if ground else np.full(rows.shape, np.inf, np.float32)
+        far = (
+            depth_of_ground(camera)[rows, columns]
+            if ground
+            else np.full(rows.shape, np.inf, np.float32)
+        )
         occluded = (found > 0) & (found < box_depths.min())
         far = np.where(ignored[halves] | occluded, 0, far)
-        pixels = np.dstack([colour, miss, found * voxels_per_depth, trust, far * voxels_per_depth]).astype(np.float32)
-        return np.column_stack([np.full(len(top), index), neus.TILE * left, neus.TILE * top]).astype(np.int32), pixels
+        pixels = np.dstack(
+            [colour, miss, found * voxels_per_depth, trust, far * voxels_per_depth]
+        ).astype(np.float32)
+        return np.column_stack(
+            [np.full(len(top), index), neus.TILE * left, neus.TILE * top]
+        ).astype(np.int32), pixels

@@ -33,20 +33,27 @@ class Scene:
     def rigid(views: list[DepthView], wide_views: list[DepthView], found: Discovery) -> "Scene":
         part = Part(found.points, np.tile(np.eye(4), (len(views), 1, 1)))
         ignore = [np.zeros(view.depth.shape, bool) for view in views]
-        return Scene(views, ignore, [part], wide_views, found.has_ground, found.scene_points, found.spacing)
+        return Scene(
+            views, ignore, [part], wide_views, found.has_ground, found.scene_points, found.spacing
+        )
 
     def swept_points(self) -> np.ndarray:
         """The parts' points in the world, in each of the poses that they take."""
         placed = []
         for part in self.parts:
             poses = np.unique(part.world_from_part, axis=0)
-            placed += [transform_points(pose, part.points) for pose in poses[:: len(poses) // 8 + 1]]
+            placed += [
+                transform_points(pose, part.points) for pose in poses[:: len(poses) // 8 + 1]
+            ]
         return np.concatenate(placed)
 
 
 def depths_off_ground(scene: Scene) -> list[np.ndarray]:
     """The views' depth maps, infinite where they found the ground and 0 where they are ignored."""
-    depths = [np.where(ignored, 0, view.depth) for view, ignored in zip(scene.views, scene.ignore, strict=True)]
+    depths = [
+        np.where(ignored, 0, view.depth)
+        for view, ignored in zip(scene.views, scene.ignore, strict=True)
+    ]
     if not scene.has_ground:
         return depths
     points = scene.swept_points() / scene.spacing
@@ -54,9 +61,18 @@ def depths_off_ground(scene: Scene) -> list[np.ndarray]:
     clear = np.ones(np.ceil(box.size).astype(int), bool)
     clear[tuple((points - box.low).astype(int).T)] = False
     clear = ndimage.distance_transform_edt(clear) > _NEAR_OBJECT
+    others = scene.scene_points / scene.spacing
+    heights = others[
+        box.grown(box.diagonal / 4).contains(others) & (np.abs(others[:, 2]) < _ROUGH_GROUND), 2
+    ]
+    rough = np.clip(1.5 * np.quantile(np.append(heights, 0), 0.95), _ON_GROUND, _ROUGH_GROUND)
     for view, depth in zip(scene.views, depths, strict=True):
         found = view.points() / np.float32(scene.spacing)
-        cells = np.clip((found - box.low.astype(np.float32)).astype(np.int32), 0, np.array(clear.shape, np.int32) - 1)
-        limit = np.where(clear[cells[..., 0], cells[..., 1], cells[..., 2]], _ROUGH_GROUND, _ON_GROUND)
+        cells = np.clip(
+            (found - box.low.astype(np.float32)).astype(np.int32),
+            0,
+            np.array(clear.shape, np.int32) - 1,
+        )
+        limit = np.where(clear[cells[..., 0], cells[..., 1], cells[..., 2]], rough, _ON_GROUND)
         depth[(depth > 0) & (found[..., 2] < limit)] = np.inf
     return depths

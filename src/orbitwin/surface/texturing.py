@@ -38,11 +38,20 @@ class TexturedMesh:
     seen_share: float  # of the surface's area, that some frame shows
 
 
-def bake(mesh: trimesh.Trimesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray], side: int) -> TexturedMesh:
+def bake(
+    mesh: trimesh.Trimesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray], side: int
+) -> TexturedMesh:
     """`cameras` are in the mesh's frame, and `read` gives each one's picture."""
-    vertices, faces, normals = np.array(mesh.vertices), np.array(mesh.faces), np.array(mesh.vertex_normals)
+    vertices, faces, normals = (
+        np.array(mesh.vertices),
+        np.array(mesh.faces),
+        np.array(mesh.vertex_normals),
+    )
     tolerance = _DEPTH_TOLERANCE * mesh.scale
-    looks = in_parallel(lambda k: _look(vertices, faces, normals, cameras[k], read(k), tolerance), range(len(cameras)))
+    looks = in_parallel(
+        lambda k: _look(vertices, faces, normals, cameras[k], read(k), tolerance),
+        range(len(cameras)),
+    )
     progress.say("  unwrapping")
     originals, atlas_faces, uv = _unwrap(vertices, faces, side)
     colours, merits = (np.array(column) for column in zip(*looks, strict=True))
@@ -61,15 +70,33 @@ def bake(mesh: trimesh.Trimesh, cameras: Sequence[Camera], read: Callable[[int],
         lens = np.concatenate([camera.focal, camera.centre, camera.radial])
         depth = raster.render(vertices, faces, camera).depth + np.float32(2 * tolerance)
         used = weights[view][corners].any(1)
-        in_ranges(_gather, len(owner), owner, shares, corners, used, local, weights[view], lens, depth, read(view), gains[view], sums)
+        in_ranges(
+            _gather,
+            len(owner),
+            owner,
+            shares,
+            corners,
+            used,
+            local,
+            weights[view],
+            lens,
+            depth,
+            read(view),
+            gains[view],
+            sums,
+        )
     texture = np.zeros((side, side, 3), np.float32)
     texture[texels.covered] = sums[:, :3] / sums[:, 3:]
     texture = _spread_into_gutters(texture, texels.covered)
     seen_share = float(mesh.area_faces @ seen[faces].mean(1) / mesh.area)
-    return TexturedMesh(vertices[originals], normals[originals], atlas_faces, uv, texture, seen_share)
+    return TexturedMesh(
+        vertices[originals], normals[originals], atlas_faces, uv, texture, seen_share
+    )
 
 
-def _unwrap(vertices: np.ndarray, faces: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _unwrap(
+    vertices: np.ndarray, faces: np.ndarray, side: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     atlas, packing, charting = xatlas.Atlas(), xatlas.PackOptions(), xatlas.ChartOptions()
     # xatlas drops faces below a fixed area, so the mesh goes in at a size where none is that small.
     scaled = vertices * 1000 / np.ptp(vertices, axis=0).max()
@@ -82,7 +109,12 @@ def _unwrap(vertices: np.ndarray, faces: np.ndarray, side: int) -> tuple[np.ndar
 
 
 def _look(
-    vertices: np.ndarray, faces: np.ndarray, normals: np.ndarray, camera: Camera, image: np.ndarray, tolerance: float
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    normals: np.ndarray,
+    camera: Camera,
+    image: np.ndarray,
+    tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's colour in one frame, and how well the frame shows it."""
     drawn = np.minimum(raster.render(vertices, faces, camera).depth, 1e9)
@@ -103,21 +135,36 @@ def _agree(colours: np.ndarray, merits: np.ndarray) -> tuple[np.ndarray, np.ndar
     gains, weights = np.ones((len(colours), 3), np.float32), merits
     for _ in range(6):
         levelled = colours / gains[:, None]
-        consensus = np.einsum("vn,vnc->nc", weights, levelled) / np.maximum(weights.sum(0), 1e-20)[:, None]
+        consensus = (
+            np.einsum("vn,vnc->nc", weights, levelled) / np.maximum(weights.sum(0), 1e-20)[:, None]
+        )
         unlike = ((levelled - consensus) ** 2).sum(-1) / _COLOUR_TOLERANCE**2
         weights = merits / (1 + unlike)
         gains = (np.einsum("vn,vnc->vc", weights, colours) + 100) / (weights @ consensus + 100)
         gains /= np.median(gains, 0)
     # Less the weight of the first frame left out, so that frames fade in and out with no seam.
     if len(weights) > _BLENDED_VIEWS:
-        weights = np.maximum(weights - 0.95 * np.sort(weights, 0)[-_BLENDED_VIEWS - 1], 0) * (weights > np.sort(weights, 0)[-_BLENDED_VIEWS - 1])
+        weights = np.maximum(weights - 0.95 * np.sort(weights, 0)[-_BLENDED_VIEWS - 1], 0) * (
+            weights > np.sort(weights, 0)[-_BLENDED_VIEWS - 1]
+        )
     return gains, consensus, weights / np.maximum(weights.sum(0), 1e-20)
 
 
 @kernel
 def _gather(
-    first: int, last: int, owner: np.ndarray, shares: np.ndarray, corners: np.ndarray, used: np.ndarray, local: np.ndarray,
-    weights: np.ndarray, lens: np.ndarray, depth: np.ndarray, image: np.ndarray, gain: np.ndarray, sums: np.ndarray,
+    first: int,
+    last: int,
+    owner: np.ndarray,
+    shares: np.ndarray,
+    corners: np.ndarray,
+    used: np.ndarray,
+    local: np.ndarray,
+    weights: np.ndarray,
+    lens: np.ndarray,
+    depth: np.ndarray,
+    image: np.ndarray,
+    gain: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     for n in range(first, last):
         if not used[owner[n]]:
@@ -125,7 +172,11 @@ def _gather(
         x, y, z, weight = 0.0, 0.0, 0.0, 0.0
         for k in range(3):
             vertex, share = corners[owner[n], k], shares[n, k]
-            x, y, z = x + share * local[vertex, 0], y + share * local[vertex, 1], z + share * local[vertex, 2]
+            x, y, z = (
+                x + share * local[vertex, 0],
+                y + share * local[vertex, 1],
+                z + share * local[vertex, 2],
+            )
             weight += share * weights[vertex]
         r2 = (x * x + y * y) / (z * z)
         radial = (1 + r2 * (lens[4] + r2 * lens[5])) / z

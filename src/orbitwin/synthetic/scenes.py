@@ -27,7 +27,11 @@ class Shape:
 
     def distance(self, points: np.ndarray) -> np.ndarray:
         beyond = np.abs(transform_points(self.shape_from_world, points)) - self.half_size
-        return np.linalg.norm(np.maximum(beyond, 0), axis=-1) + np.minimum(beyond.max(-1), 0) - self.radius
+        return (
+            np.linalg.norm(np.maximum(beyond, 0), axis=-1)
+            + np.minimum(beyond.max(-1), 0)
+            - self.radius
+        )
 
 
 @dataclass(frozen=True)
@@ -45,7 +49,12 @@ class Stage:
 
 def robot_on_table() -> Stage:
     """A toy about 1 high, with thin limbs and gaps between them."""
-    blue, orange, grey, dark = (0.2, 0.45, 0.8), (0.95, 0.55, 0.15), (0.8, 0.8, 0.78), (0.2, 0.2, 0.25)
+    blue, orange, grey, dark = (
+        (0.2, 0.45, 0.8),
+        (0.95, 0.55, 0.15),
+        (0.8, 0.8, 0.78),
+        (0.2, 0.2, 0.25),
+    )
     pairs = [
         shape
         for side in (-1, 1)

@@ -1,0 +1,108 @@
+"""Scan the captures with default settings and print the tables of docs/benchmarks.md.
+
+    python benchmarks/table.py SHARED [--out runs/benchmark] [--only NAME ...] [--no-yardstick]
+
+SHARED holds captures/, score.py and yardstick.py. A capture that already has a result under --out
+is not run again. Run nothing else meanwhile: the times are wall-clock.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+Row = dict[str, Any]
+
+TABLES = {
+    "rendered/biplane rendered/mustard rendered/drill rendered/mug": (
+        "chamfer f@0.5 f@1 mask_iou boundary_iou box_iou tilt_deg longest_gap closed photo_psnr "
+        "seconds yardstick peak_mb"
+    ),
+    "real/teddy real/chair real/bulldozer real/plant real/two_toys": (
+        "placed mask_iou longest_gap closed photo_psnr seconds peak_mb"
+    ),
+}
+
+
+def timed(*command: object) -> tuple[float, int]:
+    began = time.perf_counter()
+    status = subprocess.run([sys.executable, *map(str, command)], stdout=sys.stderr).returncode
+    return round(time.perf_counter() - began), status
+
+
+def measure(shared: Path, capture: Path, out: Path, with_yardstick: bool) -> Row:
+    source = capture / "photos" if (capture / "photos").is_dir() else capture / "video.mp4"
+    for stage in out.glob("stages/*.npz"):  # of an interrupted run, which would flatter the time
+        stage.unlink()
+    seconds, status = timed("-m", "orbitwin", "scan", source, "-o", out)
+    row: Row = {"seconds": seconds, "exit": status}
+    if status == 0:
+        report = json.loads((out / "report.json").read_text())
+        row["peak_mb"] = report["peak_memory_mb"]
+        row["placed"] = f"{report['cameras']['placed']} of {report['frames']['key']}"
+        row |= json.loads(
+            subprocess.check_output([sys.executable, shared / "score.py", out, capture])
+        )
+    if with_yardstick:
+        row["yardstick"] = timed(
+            shared / "yardstick.py", source, out.with_name(f"{out.name}-yardstick")
+        )[0]
+    return row
+
+
+def cell(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def print_table(rows: dict[str, Row], columns: list[str]) -> None:
+    print("| capture |", " | ".join(columns), "|")
+    print("|---" * (len(columns) + 1) + "|")
+    for name, row in rows.items():
+        label = f"{name} (exit {row['exit']})" if row["exit"] else name
+        print("|", " | ".join([label, *(cell(row.get(column, "")) for column in columns)]), "|")
+    if all("yardstick" in row for row in rows.values()):
+        own, yardstick = (
+            sum(row[key] for row in rows.values()) for key in ("seconds", "yardstick")
+        )
+        print(f"\nTime, summed: {own / yardstick:.2f} yardsticks.")
+    print()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("shared", type=Path)
+    parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
+    parser.add_argument("--only", nargs="+", metavar="NAME", help="such as mug, or real/laptop")
+    parser.add_argument("--no-yardstick", action="store_true")
+    options = parser.parse_args()
+    options.out.mkdir(parents=True, exist_ok=True)
+    for names, columns in TABLES.items():
+        rows = {}
+        for name in names.split():
+            if options.only and not {name, Path(name).name} & set(options.only):
+                continue
+            out = options.out / name.replace("/", "-")
+            stored = out.with_suffix(".json")
+            if not stored.exists():
+                with_yardstick = "yardstick" in columns and not options.no_yardstick
+                stored.write_text(
+                    json.dumps(
+                        measure(
+                            options.shared, options.shared / "captures" / name, out, with_yardstick
+                        )
+                    )
+                )
+            rows[name] = json.loads(stored.read_text())
+        if rows:
+            print_table(rows, columns.split())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""Close the sides that no frame shows with the least surface, like a soap film.
+
+Carving leaves a wedge under every overhang, which no ray can wear away.
+"""
+
+import numpy as np
+from scipy import ndimage
+from skimage.measure import marching_cubes
+
+from orbitwin.geometry import raster
+from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.surface import band
+from orbitwin.surface.field import Field
+from orbitwin.surface.scene import Scene
+from orbitwin.threads import in_parallel
+
+_LEAST_FACING = 0.25
+_LEAST_VIEWS = 2
+_WALL = 1  # voxels that stay behind a seen surface
+_ROUNDS = 60
+_BLUR = 1.6  # of the doubled voxels that the film settles on
+
+
+def retract_unseen(field: Field, scene: Scene) -> None:
+    distance = field.values[..., 0]
+    solid = distance < 0
+    if not solid.any():
+        return
+    kept = solid & ndimage.binary_dilation(_seen(field, scene), np.ones((3, 3, 3)), _WALL)
+    most, least = _halved(solid), _halved(kept)
+    film = most
+    for _ in range(_ROUNDS):
+        # Blurring and sharpening moves a surface by its mean curvature. Cells with seen surface
+        # count as full, or thin walls would not hold the film.
+        blurred = ndimage.gaussian_filter(np.maximum(film, least > 0), _BLUR, truncate=3)
+        film = np.clip(0.5 + 3 * (blurred - 0.5), least, most)
+    within = ndimage.zoom(film, 2, order=1, grid_mode=True, mode="nearest") > 0.4
+    removed = solid & ~kept & ~within
+    changed = ndimage.binary_dilation(removed)
+    smooth = band.WIDTH * (
+        1 - 2 * ndimage.gaussian_filter((solid & ~removed).astype(np.float32), 0.6)
+    )
+    distance[changed] = np.maximum(distance, smooth)[changed]
+
+
+def _halved(mask: np.ndarray) -> np.ndarray:
+    x, y, z = mask.shape
+    return mask.reshape(x // 2, 2, y // 2, 2, z // 2, 2).mean((1, 3, 5), np.float32)
+
+
+def _seen(field: Field, scene: Scene) -> np.ndarray:
+    """The voxels on the surface that face some cameras with nothing between."""
+    cells, faces, normals, _ = marching_cubes(field.values[..., 0], 0, gradient_direction="ascent")
+    owner = np.searchsorted(field.bounds[1:, 0, 0], cells[:, 0])
+
+    def look(view: int) -> np.ndarray:
+        camera, world, facing = (
+            scene.views[view].depth_camera,
+            np.empty_like(cells),
+            np.empty(len(cells)),
+        )
+        for index, part in enumerate(scene.parts):
+            own, pose = owner == index, part.world_from_part[view]
+            world[own] = transform_points(
+                pose @ np.linalg.inv(field.grid_from_part(index)), cells[own]
+            )
+            facing[own] = (
+                unit(world[own] - camera.position) * (normals[own] @ pose[:3, :3].T)
+            ).sum(1)
+        pixels, depth = camera.project(world)
+        drawn = raster.rasterise(pixels, depth, faces, camera.shape).depth
+        column, row = np.clip(pixels, 0, camera.size - 1).astype(int).T
+        return (
+            camera.contains(pixels, depth)
+            & (depth < drawn[row, column] + 2 * field.voxel)
+            & (facing > _LEAST_FACING)
+        )
+
+    views = sum(in_parallel(look, range(len(scene.views))))
+    seen = np.zeros(field.values.shape[:3], bool)
+    seen[tuple(np.round(cells[views >= _LEAST_VIEWS]).astype(int).T)] = True
+    return seen

@@ -1,0 +1,104 @@
+"""Files as people save them give the same frames as clean ones."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageOps
+
+from orbitwin.capture import selection
+from orbitwin.capture.key_frames import extract_key_frames, open_source
+from orbitwin.settings import FrameSettings
+from orbitwin.synthetic import film
+
+
+@pytest.fixture(scope="module")
+def pictures(robot):
+    return [film.shoot(robot, camera).image for camera in film.walk_round(12, (160, 120), 60)]
+
+
+def encode(path, pictures, codec="libx264", rotation=0, ticks=None):
+    with av.open(path, "w") as container:
+        stream = container.add_stream(codec, 10, {"crf": "10"})
+        stream.height, stream.width = pictures[0].shape[:2]
+        stream.set_display_rotation(rotation)
+        for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture))
+            frame.pts, frame.time_base = tick, Fraction(1, 10)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def read_all(path):
+    return [(frame, read(1000)) for frame, read in open_source(path)]
+
+
+def unlike(a, b):
+    return np.abs(a.astype(float) - b).mean()
+
+
+@pytest.mark.parametrize("turns", range(4))
+def test_a_rotation_tag_is_applied(tmp_path, pictures, turns):
+    path = encode(tmp_path / "a.mov", [np.rot90(p, -turns) for p in pictures], rotation=90 * turns)
+    assert unlike(read_all(path)[3][1], pictures[3]) < 4
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"), [("a.mkv", "libx265"), ("a:b.webm", "libvpx-vp9"), ("a.MP4", "libx264")]
+)
+def test_frames_come_in_order_with_their_real_times(tmp_path, pictures, name, codec):
+    ticks = [0, 1, 2, 5, 6, 9, 10, 11, 15, 16, 17, 18]
+    frames = read_all(encode(tmp_path / name, pictures, codec, ticks=ticks))
+    assert [frame.time for frame, _ in frames] == pytest.approx(np.array(ticks) / 10)
+    assert max(unlike(read, true) for (_, read), true in zip(frames, pictures, strict=True)) < 5
+
+
+@pytest.mark.parametrize("orientation", range(9))
+def test_exif_orientation_is_applied(tmp_path, pictures, orientation):
+    undo = Image.fromarray(pictures[0])
+    undo.getexif()[ExifTags.Base.Orientation] = {6: 8, 8: 6}.get(orientation, orientation)
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    ImageOps.exif_transpose(undo).save(tmp_path / "a.jpg", exif=exif, quality=98)
+    assert unlike(read_all(tmp_path)[0][1], pictures[0]) < 3
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"), [("a.heic", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.TIF", "RGB")]
+)
+def test_photo_formats(tmp_path, pictures, name, mode):
+    Image.fromarray(pictures[0]).convert(mode).save(
+        tmp_path / name, **({} if "TIF" in name else {"quality": 95})
+    )
+    assert unlike(read_all(tmp_path)[0][1], pictures[0]) < 4
+
+
+def test_sixteen_bit_grey_is_not_clipped(tmp_path, pictures):
+    grey = pictures[0][..., 1]
+    Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "a.png")
+    assert unlike(read_all(tmp_path)[0][1], grey[..., None]) == 0
+
+
+def test_a_messy_folder_is_read_in_natural_order_and_leaks_no_metadata(tmp_path, pictures):
+    folder, exif = tmp_path / "photos", Image.Exif()
+    (folder / "more").mkdir(parents=True)
+    exif[ExifTags.Base.Model] = "secret phone"
+    names = [f"img{k}.{'JPG' if k % 2 else 'jpg'}" for k in range(1, 12)] + ["more/img1.jpg"]
+    for name, picture in zip(names, pictures, strict=True):
+        Image.fromarray(picture).save(folder / name, exif=exif, comment="secret place")
+    for junk in "._img1.JPG", ".DS_Store", "img1.AAE", "img1.MOV", "zz.jpg":
+        (folder / junk).write_bytes(b"junk")
+    keys = extract_key_frames(open_source(folder), tmp_path / "out", FrameSettings(8, 50, 500))
+    assert [frame.source_name for frame in keys.frames] == names
+    assert keys.warnings == ["zz.jpg is damaged and was skipped."]
+    assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").rglob("*.jpg"))
+
+
+def test_key_frames_are_spaced_by_motion_and_sharp(rng):
+    travel = np.cumsum(np.r_[np.full(300, 0.001), np.zeros(200), np.full(300, 0.009)])
+    sharp = rng.choice([1.0, 10.0], len(travel))
+    chosen = selection.choose(travel, sharp, 20, 100)
+    assert 0.02 < np.diff(travel[chosen]).min() < np.diff(travel[chosen]).max() < 0.13
+    assert np.mean(sharp[chosen] == 10) > 0.85

@@ -1,0 +1,147 @@
+"""Each fused kernel against its PyTorch twin, in value and gradient."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.spatial.transform import Rotation
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.transforms import compose, look_at, transform_points
+from orbitwin.surface import background, band, grid, neus, priors, twins
+from orbitwin.surface.field import SHEEN_BLOCK, Field
+
+
+def bumpy_balls(rng, count):
+    field = Field.empty([Box(np.full(3, -10.0), np.full(3, 10.0))] * count, 1.0, band.WIDTH)
+    cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
+    for part in range(count):
+        points = transform_points(
+            np.linalg.inv(field.grid_from_part(part)), cells[field.cells(part)]
+        )
+        field.values[field.cells(part)][..., 0] = np.linalg.norm(points, axis=-1) - 6
+    near = band.rebuild(field.values, field.editable())
+    field.values.reshape(-1, 4)[near.inner, 0] += rng.normal(0, 0.05, len(near.inner))
+    field.values[..., 1:] = rng.random((*field.values.shape[:3], 3))
+    return field, near
+
+
+def scattered(records, like):
+    gradient = np.zeros_like(like)
+    grid.scatter(records, gradient)
+    return gradient
+
+
+def variable(array):
+    return torch.tensor(array, dtype=torch.float64, requires_grad=True)
+
+
+def assert_close(gradient, twin):
+    expected = twin.grad.numpy()
+    assert np.abs(expected).max() > 0
+    for channel in range(4):
+        error = np.linalg.norm(gradient[..., channel] - expected[..., channel])
+        assert error <= 0.01 * np.linalg.norm(expected[..., channel]) + 1e-6
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_rendering(rng, parts):
+    field, near = bumpy_balls(rng, parts)
+    warps = np.zeros((2, parts, 3, 4), np.float32)
+    for view, part in np.ndindex(2, parts):
+        pose = look_at(
+            30 * Rotation.random(rng=np.random.default_rng(view)).apply([1, 0, 0]), np.zeros(3)
+        )
+        pose[:3, :3] = pose[:3, :3] @ np.linalg.inv([[25, 0, 8], [0, 25, 8], [0, 0, 1]])
+        part_from_world = compose(Rotation.random(rng=rng).as_matrix(), rng.normal(0, 2 * part, 3))
+        warps[view, part] = (field.grid_from_part(part) @ part_from_world @ pose)[:3]
+    tiles = (np.array(list(np.ndindex(2, 4, 4))) * (1, neus.TILE, neus.TILE)).astype(np.int32)
+    pixels = rng.random((len(tiles), neus.TILE**2, 7)).astype(np.float32)
+    pixels[..., neus.DEPTH] += rng.choice([25, 40], pixels.shape[:2])
+    pixels[..., neus.FAR] = rng.choice([0, 26, np.inf], pixels.shape[:2], p=[0.1, 0.2, 0.7])
+    rays, batch = neus.Rays(tiles, pixels, warps), np.arange(len(tiles))
+    sheen = rng.normal(0, 0.05, (*(np.array(field.values.shape[:3]) // SHEEN_BLOCK + 2), 4)).astype(
+        np.float32
+    )
+    gains = rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32)
+    softness, phase = rng.uniform(1, 2), rng.random()
+
+    fused = neus.render_loss(
+        rays,
+        batch,
+        field.values,
+        field.bounds,
+        near.clearance,
+        sheen,
+        gains,
+        softness,
+        0.1,
+        0.5,
+        phase,
+    )
+    values, sheen_twin, gains_twin = map(variable, (field.values, sheen, gains))
+    loss = 0.5 * twins.render_loss(
+        rays, batch, values, field.bounds, sheen_twin, gains_twin, softness, 0.1, phase
+    )
+    loss.backward()
+
+    assert fused.loss == pytest.approx(loss.item(), rel=1e-4)
+    assert_close(scattered(fused.field_records, field.values), values)
+    assert_close(scattered(fused.sheen_records, sheen), sheen_twin)
+    assert_close(fused.gain_gradient, gains_twin)
+
+
+def test_smoothness(rng):
+    field, near = bumpy_balls(rng, 2)
+    gradient, values = np.zeros_like(field.values), variable(field.values)
+    fused = priors.add_smoothness(field.values, near.inner, 0.3, 0.2, 0.1, gradient)
+    loss = twins.smoothness(values, near.inner, 0.3, 0.2, 0.1)
+    loss.backward()
+    assert fused == pytest.approx(loss.item(), rel=1e-4)
+    assert_close(gradient, values)
+
+
+def test_point_terms(rng):
+    field, _ = bumpy_balls(rng, 1)
+    points, least = rng.uniform(2, 24, (500, 3)), rng.uniform(-2, 2, 500)
+    most, values = least + rng.choice([1, np.inf], 500), variable(field.values)
+    fused, records = priors.point_records(field.values, points, least, most, 0.5)
+    loss = 0.5 * twins.point_loss(values, *map(torch.tensor, (points, least, most)))
+    loss.backward()
+    assert fused == pytest.approx(loss.item(), rel=1e-4)
+    assert_close(scattered([records], field.values), values)
+
+
+def test_background(rng):
+    cells = rng.uniform([-0.2, 0, 0, 0], [0.3, 1, 1, 1], (12, 12, 12, 4)).astype(np.float32)
+    rays = np.hstack(
+        [rng.normal(size=(200, 3)), Rotation.random(200, rng=rng).apply([1, 0, 0])]
+    ).astype(np.float32)
+    colours, values = rng.random((200, 3), np.float32), variable(cells)
+    fused, records = background.colour_loss(cells, rays, colours, 0.3)
+    loss = twins.background_loss(values, torch.tensor(rays).double(), torch.tensor(colours), 0.3)
+    loss.backward()
+    assert fused == pytest.approx(loss.item(), rel=2e-3)
+    assert_close(scattered(records, cells), values)
+
+
+def test_adam_finds_a_minimum_and_leaves_inactive_cells(rng):
+    values, target = np.zeros((10, 4), np.float32), rng.uniform(-1, 1, (10, 4))
+    adam = grid.Adam.over(values, 0.1, np.arange(0, 10, 2, dtype=np.int32))
+    for _ in range(300):
+        adam.gradient[:] = values - target
+        adam.step([0.02] * 4)
+    np.testing.assert_allclose(values[::2], target[::2], atol=1e-3)
+    assert not values[1::2].any()
+
+
+def test_band_turns_a_distorted_field_into_distance(rng):
+    field = Field.empty([Box(np.zeros(3), np.full(3, 30.0))], 1.0, band.WIDTH)
+    cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
+    true = np.linalg.norm(cells - rng.uniform(17, 19, 3), axis=-1) - 10
+    field.values[..., 0] = np.where(np.abs(true) < 1, true, 5 * true)
+    near = band.rebuild(field.values, field.editable())
+    error = np.abs(field.values[..., 0] - np.clip(true, -band.WIDTH, band.WIDTH))
+    assert error.flat[near.cells].mean() < 0.06
+    assert error.max() < 0.8  # the outer layers are solved to first order
+    clearance = np.kron(near.clearance, np.ones((4, 4, 4)))
+    assert (clearance <= np.maximum(np.abs(true) - 1.5, 0)).all()
