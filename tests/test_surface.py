@@ -84,9 +84,10 @@ def test_any_field_meshes_to_a_closed_solid_with_no_inner_shell(rng):
     )
 
     surface = meshing.extract(field, 0, places[np.abs(radius - 0.55) < 0.01], on_ground=True)
-    mesh = meshing.simplified(surface, 2000)
+    mesh = surface.simplified(2000)
+    mesh = trimesh.Trimesh(mesh.vertices, mesh.faces)
 
     assert len(mesh.faces) <= 2000
-    assert trimesh.Trimesh(mesh.vertices, mesh.faces).is_volume
+    assert mesh.is_volume
     assert mesh.body_count == 1
     assert abs(mesh.bounds[0, 2]) < 0.02

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 from orbitwin.errors import InputError, OrbitwinError, ScanError
 
 if TYPE_CHECKING:
-    from orbitwin.pipeline import ScanResult, scan
+    from orbitwin.job import ScanResult, scan
 
 __all__ = ["InputError", "OrbitwinError", "ScanError", "ScanResult", "scan"]
 
@@ -13,7 +13,7 @@ __all__ = ["InputError", "OrbitwinError", "ScanError", "ScanResult", "scan"]
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that --help and the camera solver's process start quickly.
     if name in ("ScanResult", "scan"):
-        from orbitwin import pipeline
+        from orbitwin import job
 
-        return getattr(pipeline, name)
+        return getattr(job, name)
     raise AttributeError(f"module 'orbitwin' has no attribute {name!r}")

@@ -8,11 +8,11 @@ import numpy as np
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit, raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.perception.depth import DepthView
-from orbitwin.surface.texturing import TexturedMesh
+from orbitwin.model import Model
+from orbitwin.surface.views import CloseUps
 from orbitwin.threads import in_parallel
 
-_LEAST_ARC_DEG, _GOOD_ARC_DEG = 100, 300
+_LEAST_ARC_DEG, _GOOD_ARC_DEG = 70, 300
 _TOLERANCE = 0.015  # of the object's longest side
 _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
@@ -25,17 +25,23 @@ class Checks:
     seen_share: float  # of the surface, that some frame shows
 
     def warnings(self) -> list[str]:
-        notes = {
-            f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far side "
-            "is guessed. Walk all the way round.": self.arc_deg < _GOOD_ARC_DEG,
-            f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain or "
-            "glossy parts may be rough; soft, even light helps.": self.stereo_agreement
-            < _GOOD_AGREEMENT,
-            f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour are "
-            "guessed. Add a lap from higher and one from lower.": self.seen_share
-            < _GOOD_SEEN_SHARE,
-        }
-        return [note for note, applies in notes.items() if applies]
+        notes = []
+        if self.arc_deg < _GOOD_ARC_DEG:
+            notes.append(
+                f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far "
+                "side is guessed. Walk all the way round."
+            )
+        if self.stereo_agreement < _GOOD_AGREEMENT:
+            notes.append(
+                f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain "
+                "or glossy parts may be rough; soft, even light helps."
+            )
+        if self.seen_share < _GOOD_SEEN_SHARE:
+            notes.append(
+                f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour "
+                "are guessed. Add a lap from higher and one from lower."
+            )
+        return notes
 
 
 def check_arc(cameras: Sequence[Camera]) -> None:
@@ -48,13 +54,14 @@ def check_arc(cameras: Sequence[Camera]) -> None:
 
 
 def check_model(
-    mesh: TexturedMesh, views: Sequence[DepthView], cameras: Sequence[Camera]
+    model: Model, close: CloseUps, cameras: Sequence[Camera]
 ) -> Checks:
-    def count(view: DepthView) -> tuple[int, int]:
+    def count(index: int) -> tuple[int, int]:
+        view, mesh = close.views[index], model.in_view(close.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
         return int((np.abs(drawn.depth - view.depth) < _TOLERANCE).sum()), int(drawn.covered.sum())
 
-    agreeing, covered = np.sum(list(in_parallel(count, views)), axis=0)
+    agreeing, covered = np.sum(list(in_parallel(count, range(len(close.views)))), axis=0)
     agreement = float(agreeing / max(covered, 1))
     if agreement < _LEAST_AGREEMENT:
         raise ScanError(
@@ -62,4 +69,4 @@ def check_model(
             "The object may have moved, or be clear or mirror-like. Keep it still and film it in "
             "soft, even light."
         )
-    return Checks(orbit.arc_deg(cameras), agreement, mesh.seen_share)
+    return Checks(orbit.arc_deg(cameras), agreement, model.mesh.seen_share)

@@ -25,7 +25,7 @@ def scan(
     input: Annotated[Path, typer.Argument(help="A video, or a folder of photos.")],
     out: Out,
     parts: Annotated[
-        str, typer.Option(metavar="auto|N", help="1 says that the object is rigid.")
+        str, typer.Option(metavar="auto|N", help="How many parts; 1 is a rigid object.")
     ] = "auto",
     quality: QualityOption = Quality.STANDARD,
     until: Annotated[Until | None, typer.Option(help="Stop after this stage.")] = None,
@@ -62,6 +62,8 @@ def _announce(result: "orbitwin.ScanResult") -> None:
         typer.echo(f"Warning: {warning}", err=True)
     if result.model:
         typer.echo(f"Model: {result.model}")
+    if result.urdf:
+        typer.echo(f"Robot description: {result.urdf}")
     typer.echo(f"Report: {result.report}")
 
 

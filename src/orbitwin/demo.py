@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 from orbitwin import progress, store
-from orbitwin.pipeline import ScanResult, scan
+from orbitwin.job import ScanResult, scan
 from orbitwin.settings import Quality
 from orbitwin.synthetic import film, scenes
 

@@ -1,194 +1,126 @@
-"""The stages in order. `scan` is the public entry."""
+"""The stages in order. From discovery on, everything is in the object frame."""
 
-import os
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
-from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
-from orbitwin import checks, progress, store
+from orbitwin import checks
 from orbitwin.cameras.problem import Solution
 from orbitwin.cameras.solve import lost_frames_note, solve_cameras
-from orbitwin.capture.key_frames import (
-    KeyFrames,
-    extract_key_frames,
-    fingerprint,
-    open_source,
-    read_image,
-)
-from orbitwin.capture.source import Source
+from orbitwin.capture.key_frames import KeyFrames, extract_key_frames, read_image
+from orbitwin.capture.source import Frame, Source
 from orbitwin.discovery.discover import Discovery, discover
-from orbitwin.errors import InputError, OrbitwinError
-from orbitwin.export import gltf, nerfstudio
+from orbitwin.export.nerfstudio import write_transforms
 from orbitwin.export.report import Report
-from orbitwin.memory import PeakMemory
+from orbitwin.export.results import write_results
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.triangles import Triangles
+from orbitwin.model import Model
+from orbitwin.motion.joints import world_from_parts
+from orbitwin.motion.observe import Motion, observe_motion
 from orbitwin.perception.cloud import Cloud, build_cloud
 from orbitwin.perception.depth import DepthView
-from orbitwin.settings import PRESETS, Device, Preset, Quality, Until
-from orbitwin.surface import meshing
+from orbitwin.settings import Device, Preset, Until
+from orbitwin.store import Store
+from orbitwin.surface.field import Part
 from orbitwin.surface.fit import fit_surface
+from orbitwin.surface.meshing import mesh_parts, within_budget
 from orbitwin.surface.scene import Scene
 from orbitwin.surface.texturing import TexturedMesh, bake
-from orbitwin.surface.views import close_views
+from orbitwin.surface.views import CloseUps, close_ups
 
-_RESULTS = ("report.json", "report.html", "object.glb", "transforms.json")
+Reader = Callable[[int], np.ndarray]  # gives a camera's picture
 
 
 @dataclass(frozen=True)
-class ScanResult:
-    """Paths are None for what a scan stopped by `until` does not write."""
+class Pipeline:
+    source: Source
+    stages: Store
+    report: Report
+    preset: Preset
+    joints: int | None  # if the user gave the number of parts
+    device: Device
+    seed: int
 
-    out: Path
-    model: Path | None
-    transforms: Path | None
-    report: Path
-    warnings: list[str]
-    seconds: dict[str, float]  # by stage
+    def run(self, digest: str, stop: Until | None) -> None:
+        out = self.stages.out
+        keys = self._frames(digest)
+        if stop is Until.FRAMES:
+            return
+        frames, cameras = self._cameras(keys)
+        if stop is Until.CAMERAS:
+            return write_transforms(frames, cameras, None, out / "transforms.json")
 
+        def read(view: int) -> np.ndarray:
+            return read_image(out, frames[view])
 
-def scan(
-    input: str | os.PathLike[str],
-    out: str | os.PathLike[str],
-    *,
-    parts: Literal["auto"] | int = "auto",
-    quality: Quality | str = Quality.STANDARD,
-    until: Until | str | None = None,
-    device: Device | str = Device.AUTO,
-    seed: int = 0,
-    show_progress: bool = False,
-) -> ScanResult:
-    """Scan the object in a video or a folder of photos into the folder `out`.
+        found, wide_views = self._discover(cameras, read)
+        cameras = [camera.moved(found.object_from_world) for camera in cameras]
+        self.report.add_discovery(found, frames, cameras, read)
+        if stop is Until.DISCOVER:
+            return write_transforms(frames, cameras, None, out / "transforms.json")
 
-    Raises InputError for wrong usage or unreadable input, and ScanError if the input is readable
-    but gives no model to trust.
-    """
-    path, out = Path(input), Path(out)
-    try:
-        preset, device, stop = (
-            PRESETS[Quality(quality)],
-            Device(device),
-            Until(until) if until else None,
-        )
-    except ValueError as error:
-        raise InputError(f"{error}. `orbitwin scan --help` lists the choices.") from None
-    if parts not in ("auto", 1):
-        raise InputError("This version scans rigid objects only. Use --parts 1 or --parts auto.")
-    if not 0 <= seed < 2**31:
-        raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
-    source = open_source(path)
-    with store.claimed(out, path), progress.shown(show_progress), PeakMemory() as memory:
-        stages, report = store.Store(out, partial(_remove_results, out)), Report(path.name)
-        try:
-            _run(source, fingerprint(path), stages, report, preset, stop, device, seed)
-        except OrbitwinError as error:
-            _remove_results(out)
-            report.facts["error"] = str(error)
-            report.write(out, "failed", stages.seconds, memory.megabytes)
-            raise
-        report.write(
-            out, f"stopped after {stop}" if stop else "done", stages.seconds, memory.megabytes
-        )
-    model, transforms = (
-        out / name if (out / name).exists() else None for name in ("object.glb", "transforms.json")
-    )
-    return ScanResult(out, model, transforms, out / "report.html", report.warnings, stages.seconds)
+        checks.check_arc(cameras)
+        motion = Motion.none(len(cameras))
+        if keys.is_video and self.joints != 0:
+            observe = partial(observe_motion, self.source, frames, cameras, wide_views, found, self.joints, self.seed)
+            motion = self.stages.stage("motion", Motion, self.joints, observe)
+        model, close = self._model(found, motion, cameras, wide_views, read)
 
+        with self.stages.timed("export"):
+            self.report.add_model(model, cameras, read)
+            self.report.add_motion(motion, frames)
+            verdict = checks.check_model(model, close, cameras)
+            self.report.facts["checks"] = asdict(verdict)
+            self.report.warnings += verdict.warnings()
+            write_results(model, frames, cameras, out)
 
-def _remove_results(out: Path) -> None:
-    """Results of an earlier run must not stand beside stages that they no longer come from."""
-    for name in _RESULTS:
-        (out / name).unlink(missing_ok=True)
-    store.remove_numbered(out / "masks", ".png")
+    def _frames(self, digest: str) -> KeyFrames:
+        out, settings = self.stages.out, self.preset.frames
+        extract = partial(extract_key_frames, self.source, out, settings)
+        keys = self.stages.stage("frames", KeyFrames, (digest, settings), extract, lambda keys: keys.are_in(out))
+        self.report.warnings += keys.warnings
+        self.report.facts["frames"] = {"source": keys.source_count, "key": len(keys.frames)}
+        return keys
 
+    def _cameras(self, keys: KeyFrames) -> tuple[list[Frame], list[Camera]]:
+        solve = partial(solve_cameras, keys, self.stages.out, self.preset.cameras, self.seed)
+        solution = self.stages.stage("cameras", Solution, (self.preset.cameras, self.seed), solve)
+        self.report.warnings += filter(None, [lost_frames_note(keys, solution)])
+        self.report.facts["cameras"] = {"placed": len(solution.placed), "error_px": solution.error_px}
+        return [keys.frames[k] for k in solution.placed], solution.cameras
 
-def _run(
-    source: Source,
-    digest: str,
-    stages: store.Store,
-    report: Report,
-    preset: Preset,
-    stop: Until | None,
-    device: Device,
-    seed: int,
-) -> None:
-    out = stages.out
-    keys = stages.stage(
-        "frames",
-        KeyFrames,
-        (digest, preset.frames),
-        lambda: extract_key_frames(source, out, preset.frames),
-        lambda keys: keys.are_in(out),
-    )
-    report.warnings += keys.warnings
-    report.facts["frames"] = {"source": keys.source_count, "key": len(keys.frames)}
-    if stop is Until.FRAMES:
-        return
+    def _discover(self, cameras: list[Camera], read: Reader) -> tuple[Discovery, list[DepthView]]:
+        def build() -> Cloud:
+            from orbitwin.perception.dino import Dino  # PyTorch takes seconds to import
 
-    solution = stages.stage(
-        "cameras",
-        Solution,
-        (preset.cameras, seed),
-        lambda: solve_cameras(keys, out, preset.cameras, seed),
-    )
-    frames = [keys.frames[k] for k in solution.placed]
-    report.warnings += filter(None, [lost_frames_note(keys, solution)])
-    report.facts["cameras"] = {"placed": len(frames), "error_px": solution.error_px}
-    if stop is Until.CAMERAS:
-        nerfstudio.write_transforms(frames, solution.cameras, False, out / "transforms.json")
-        return
+            return build_cloud(cameras, read, Dino(self.device).keys, self.preset.cloud, self.seed)
 
-    def read(view: int) -> np.ndarray:
-        return read_image(out, frames[view])
+        cloud = self.stages.stage("cloud", Cloud, self.preset.cloud, build)
+        found = self.stages.stage("discover", Discovery, (), partial(discover, cloud, cameras, self.seed))
+        return found, [view.moved(found.object_from_world) for view in cloud.views]
 
-    def cloud_with_features() -> Cloud:
-        from orbitwin.perception.dino import Dino  # PyTorch takes seconds to import
+    def _model(self, found: Discovery, motion: Motion, cameras: list[Camera], wide_views: list[DepthView], read: Reader) -> tuple[Model, CloseUps]:
+        stage, preset = self.stages.stage, self.preset
+        joints = [part.joint for part in motion.parts]
+        poses = world_from_parts(joints, len(cameras))
+        clouds = [found.points, *(part.points for part in motion.parts)]
+        parts = [Part(points, pose) for points, pose in zip(clouds, poses, strict=True)]
+        cut = partial(close_ups, cameras, motion.trusted, read, parts, wide_views, found.spacing, preset.views, self.seed)
+        close = stage("depth", CloseUps, preset.views, cut)
 
-        return build_cloud(solution.cameras, read, Dino(device).keys, preset.cloud, seed)
+        def fit() -> list[Triangles]:
+            ignore = [np.zeros(view.depth.shape, bool) for view in close.views]
+            scene = Scene(close.views, ignore, close.parts, wide_views, found.has_ground, found.scene_points, found.spacing)
+            return mesh_parts(fit_surface(scene, preset.fit, self.seed), scene)
 
-    cloud = stages.stage("cloud", Cloud, preset.cloud, cloud_with_features)
-    found = stages.stage("discover", Discovery, (), lambda: discover(cloud, solution.cameras, seed))
-    cameras = [camera.moved(found.object_from_world) for camera in solution.cameras]
-    report.add_discovery(found, frames, cameras, read)
-    if stop is Until.DISCOVER:
-        nerfstudio.write_transforms(frames, cameras, False, out / "transforms.json")
-        return
+        surfaces = stage("surface", list[Triangles], preset.fit, fit)
 
-    checks.check_arc(cameras)
-    wide_views = [view.moved(found.object_from_world) for view in cloud.views]
-    views = stages.stage(
-        "depth",
-        list[DepthView],
-        preset.views,
-        lambda: close_views(cameras, read, found.points, wide_views, preset.views, seed),
-    )
-    scene = Scene.rigid(views, wide_views, found)
-    surface = stages.stage(
-        "surface",
-        meshing.Surface,
-        preset.fit,
-        lambda: meshing.extract(
-            fit_surface(scene, preset.fit, seed), 0, found.points, found.has_ground
-        ),
-    )
-    mesh = stages.stage(
-        "texture",
-        TexturedMesh,
-        preset.mesh,
-        lambda: bake(
-            meshing.simplified(surface, preset.mesh.triangles),
-            cameras,
-            read,
-            preset.mesh.texture_side,
-        ),
-    )
+        def texture() -> TexturedMesh:
+            meshes = within_budget(surfaces, preset.mesh.triangles)
+            used = np.flatnonzero(motion.trusted).tolist()
+            return bake(meshes, poses[:, used], [cameras[k] for k in used], lambda k: read(used[k]), preset.mesh.texture_side)
 
-    with stages.timed("export"):
-        report.add_model(mesh, cameras, read)
-        verdict = checks.check_model(mesh, views, cameras)
-        report.facts["checks"] = asdict(verdict)
-        report.warnings += verdict.warnings()
-        nerfstudio.write_masks(mesh, frames, cameras, out)
-        nerfstudio.write_transforms(frames, cameras, True, out / "transforms.json")
-        gltf.write_glb(mesh, out / "object.glb")
+        return Model(stage("texture", TexturedMesh, preset.mesh, texture), joints, len(cameras)), close

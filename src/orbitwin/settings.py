@@ -1,7 +1,9 @@
-"""The quality presets. Each stage's settings are part of the key that its result is stored under."""
+"""The quality presets. A stage's settings are part of the key that its result is stored under."""
 
 from dataclasses import dataclass
 from enum import StrEnum
+
+MAX_PARTS = 10
 
 
 class Quality(StrEnum):

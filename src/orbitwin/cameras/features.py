@@ -93,7 +93,7 @@ def _mutual_best(similarity: np.ndarray) -> np.ndarray:
 
 
 def likeness(frames: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
-    """[V, V]: how alike sets of descriptors are, by VLAD. It finds loops, and photos' neighbours."""
+    """[V, V]: how alike sets of descriptors are, by VLAD. It finds loops and neighbours."""
     pool = np.concatenate([descriptors[::8] for descriptors in frames])
     if len(pool) < 10 * _VISUAL_WORDS:
         return np.zeros((len(frames), len(frames)))

@@ -36,8 +36,8 @@ def _motion(before: np.ndarray, after: np.ndarray) -> float:
     if corners is None:
         return 0.0
     options = {"winSize": (13, 13), "maxLevel": 4}
-    there, found, _ = cv2.calcOpticalFlowPyrLK(before, after, corners, None, **options)  # type: ignore[call-overload]
-    back, found_back, _ = cv2.calcOpticalFlowPyrLK(after, before, there, None, **options)  # type: ignore[call-overload]
+    there, found, _ = cv2.calcOpticalFlowPyrLK(before, after, corners, None, **options)
+    back, found_back, _ = cv2.calcOpticalFlowPyrLK(after, before, there, None, **options)
     followed = (found & found_back).ravel() > 0
     followed &= np.linalg.norm(back - corners, axis=-1).ravel() < 1
     if followed.mean() < 0.1:

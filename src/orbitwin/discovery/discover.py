@@ -19,7 +19,7 @@ from orbitwin.perception.cloud import Cloud
 # Lengths are in the cloud's voxels.
 _PLANE_TOLERANCE = 0.8
 _CLEAR_OF_PLANE = 1.5
-_CLEAR_OF_ROUGH_GROUND = 5.0
+_FLAT = 8.0
 _LINK = 2.2
 _LEAST_SUPPORT = 0.1  # area, over the squared diagonal; less is a ledge of the object itself
 _CUT_POINTS = 6000
@@ -46,17 +46,17 @@ def discover(cloud: Cloud, cameras: Sequence[Camera], seed: int) -> Discovery:
     attention, framed = _attention(points, cameras)
     up = orbit.gravity_up(cameras)
     planes = level_planes(points, surface_normals(points), up, _PLANE_TOLERANCE * cloud.voxel, rng)
-    planes = [plane for plane in planes if _is_ground(plane, points, attention, cloud.voxel)]
+    planes = _grounds(planes, points, attention, cloud.voxel)
     on_ground = np.zeros(len(points), bool)
     for plane in planes:
-        on_ground |= np.abs(plane.height(points)) < _CLEAR_OF_PLANE * cloud.voxel
+        on_ground |= np.abs(plane.height(points)) < _thickness(plane, points, cloud.voxel)
     salient = _salient(points, features, on_ground, attention, rng)
     seeds = _watched_clusters(points, salient & ~on_ground, attention, cloud.voxel)
     support = _support(planes, points, seeds, cloud.voxel)
     free = framed > 0.5 * np.median(framed[seeds])
     if support:
         # A ground is rough, so low points join the object only on the word of the cut.
-        least = np.where(seeds, _CLEAR_OF_PLANE, _CLEAR_OF_ROUGH_GROUND) * cloud.voxel
+        least = np.where(seeds, 1, 3.5) * _thickness(support, points, cloud.voxel)
         free &= support.height(points) > least
     chosen = _grown(points, seeds, free, cloud.voxel)
     _need_points(chosen.sum())
@@ -89,10 +89,26 @@ def _attention(points: np.ndarray, cameras: Sequence[Camera]) -> tuple[np.ndarra
     return (attention / len(cameras)) ** 3, framed / len(cameras)
 
 
-def _is_ground(plane: Plane, points: np.ndarray, attention: np.ndarray, voxel: float) -> bool:
-    """Much of what is watched lies above a ground, and little below; a table top or seat fails."""
+def _grounds(planes: list[Plane], points: np.ndarray, attention: np.ndarray, voxel: float) -> list[Plane]:
+    """The planes with much of what is watched above them and little below, unlike a chair's seat.
+
+    One that lies just above a larger one is the top of something flat, such as a book.
+    """
+    grounds: list[Plane] = []
+    for plane in planes:
+        height = plane.height(points) / voxel
+        own = points[np.abs(height) < _PLANE_TOLERANCE]
+        is_flat_thing = any(abs(np.median(ground.height(own))) < _FLAT * voxel for ground in grounds)
+        if attention[height < -3].sum() < 0.25 * attention[height > 1].sum() and not is_flat_thing:
+            grounds.append(plane)
+    return grounds
+
+
+def _thickness(plane: Plane, points: np.ndarray, voxel: float) -> float:
+    """How far above the plane its own points scatter, judged by those below, where nothing lies."""
     height = plane.height(points) / voxel
-    return bool(attention[height < -3].sum() < 0.25 * attention[height > 2].sum())
+    scatter = np.quantile(np.append(-height[(height < 0) & (height > -3)], 0), 0.8)
+    return float(voxel * np.clip(4 * scatter, 0.5, _CLEAR_OF_PLANE))
 
 
 def _salient(
@@ -145,7 +161,7 @@ def _support(
         touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
         area = voxel**2 * np.sum(np.abs(plane.height(near)) < _PLANE_TOLERANCE * voxel)
         if touches and area > _LEAST_SUPPORT * around.diagonal**2:
-            return plane.refitted(near, _CLEAR_OF_PLANE * voxel)
+            return plane.refitted(near, _thickness(plane, near, voxel))
     return None
 
 

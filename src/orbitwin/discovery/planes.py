@@ -58,6 +58,6 @@ def level_planes(
         if votes.max() * len(rest) / len(scored) < _MIN_POINTS:
             break
         best = votes.argmax()
-        planes.append(Plane(trials[best], offsets[best]).refitted(rest, 1.5 * tolerance))
+        planes.append(Plane(trials[best], offsets[best]).refitted(rest, tolerance))
         rest = rest[np.abs(planes[-1].height(rest)) > 2 * tolerance]
     return planes

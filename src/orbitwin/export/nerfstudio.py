@@ -13,13 +13,14 @@ from orbitwin.capture.source import Frame
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
-from orbitwin.surface.texturing import TexturedMesh
+from orbitwin.model import Model, joint_name
 from orbitwin.threads import in_parallel
 
 
 def write_transforms(
-    frames: Sequence[Frame], cameras: Sequence[Camera], with_masks: bool, path: Path
+    frames: Sequence[Frame], cameras: Sequence[Camera], model: Model | None, path: Path
 ) -> None:
+    """With a `model`, each frame also names its mask and gives the joints' values."""
     lenses = [_intrinsics(camera) for camera in cameras]
     shared = all(lens == lenses[0] for lens in lenses)
     entries = [
@@ -28,11 +29,14 @@ def write_transforms(
             "transform_matrix": (camera.world_from_camera @ OPENGL_FROM_OPENCV).tolist(),
             "source_index": frame.source_index,
             **({"source_name": frame.source_name} if frame.source_name else {"time": frame.time}),
-            **({"object_mask_path": frame.mask_path} if with_masks else {}),
+            **({"object_mask_path": frame.mask_path} if model else {}),
             **({} if shared else lens),
         }
         for frame, camera, lens in zip(frames, cameras, lenses, strict=True)
     ]
+    if model and model.joints:
+        for view, entry in enumerate(entries):
+            entry["joints"] = {joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)}
     document = {"camera_model": "OPENCV", **(lenses[0] if shared else {}), "frames": entries}
     with store.replacing(path) as partial:
         partial.write_text(json.dumps(document, indent=1))
@@ -53,9 +57,10 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
 
 
 def write_masks(
-    mesh: TexturedMesh, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
+    model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
 ) -> None:
     def write(view: int) -> None:
+        mesh = model.in_view(view)
         covered = raster.render(mesh.vertices, mesh.faces, cameras[view]).covered
         with store.replacing(out / frames[view].mask_path) as partial:
             Image.fromarray(covered * np.uint8(255)).save(partial)

@@ -1,6 +1,7 @@
 """Pictures of a result, for the report."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import cv2
 import numpy as np
@@ -9,10 +10,12 @@ from scipy.ndimage import map_coordinates
 from orbitwin.geometry import raster
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import look_at, unit
+from orbitwin.geometry.transforms import look_at, transform_points, unit
+from orbitwin.model import Model
 from orbitwin.surface.texturing import TexturedMesh
 
 _PAPER = 244
+_TINTS = (255, 210, 0), (0, 200, 255), (255, 80, 200), (255, 110, 40), (150, 110, 255)
 _GREEN = (40, 220, 110)
 
 
@@ -29,12 +32,24 @@ def colour_and_normals(mesh: TexturedMesh, camera: Camera) -> tuple[np.ndarray, 
     return _fitted(colour, camera), _fitted(normals, camera)
 
 
-def mask_overlay(image: np.ndarray, mesh: TexturedMesh, camera: Camera) -> np.ndarray:
-    covered = raster.render(mesh.vertices, mesh.faces, camera).covered
-    picture = _fitted(image, camera)
-    picture[~covered] //= 2
-    picture[(cv2.dilate(covered.astype(np.uint8), np.ones((3, 3))) > 0) & ~covered] = _GREEN
+def mask_overlay(image: np.ndarray, model: Model, view: int, camera: Camera) -> np.ndarray:
+    """The object's outline, with each moving part tinted and its joint's axis drawn."""
+    mesh, picture = model.in_view(view), _fitted(image, camera)
+    drawn = raster.render(mesh.vertices, mesh.faces, camera)
+    picture[~drawn.covered] //= 2
+    picture[(cv2.dilate(drawn.covered.astype(np.uint8), np.ones((3, 3))) > 0) & ~drawn.covered] = _GREEN
+    for part, (joint, tint) in enumerate(zip(model.joints, cycle(_TINTS)), 1):
+        own = drawn.covered & (mesh.parts[mesh.faces[drawn.face, 0]] == part)
+        picture[own] = 0.6 * picture[own] + 0.4 * np.array(tint)
+        ends = transform_points(model.world_from_parts[part, view], joint.pivot + np.outer([-0.5, 0.5], joint.axis))
+        _line(picture, ends, camera, tint)
     return picture
+
+
+def _line(picture: np.ndarray, ends: np.ndarray, camera: Camera, colour: tuple[int, int, int]) -> None:
+    pixels, depth = camera.project(ends)
+    if depth.min() > 0.01:
+        cv2.line(picture, *pixels.astype(int).tolist(), colour, 2, cv2.LINE_AA)
 
 
 def discovery_overlay(
@@ -44,17 +59,8 @@ def discovery_overlay(
     pixels, depth = camera.project(points)
     column, row = pixels[camera.contains(pixels, depth)].astype(int).T
     picture[row, column] = _GREEN
-    corners, depth = camera.project(box.corners)
     for a, b in ((a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit):
-        if min(depth[a], depth[b]) > 0.01:
-            cv2.line(
-                picture,
-                corners[a].astype(int),
-                corners[b].astype(int),
-                (255, 210, 0),
-                1,
-                cv2.LINE_AA,
-            )
+        _line(picture, box.corners[[a, b]], camera, _TINTS[0])
     return picture
 
 

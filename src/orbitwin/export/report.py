@@ -16,11 +16,14 @@ from orbitwin import store
 from orbitwin.capture.source import Frame
 from orbitwin.discovery.discover import Discovery
 from orbitwin.export import renders
+from orbitwin.export.links import DENSITY
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose
-from orbitwin.surface.texturing import TexturedMesh
+from orbitwin.model import Model, joint_name, part_name
+from orbitwin.motion.joints import MovingPart
+from orbitwin.motion.observe import Motion
 
 FORMAT = 1
 _SHOWN_FRAMES = 6
@@ -34,6 +37,7 @@ class Report:
     source_name: str
     facts: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    is_partial: bool = False
     _pictures: dict[str, Any] = field(default_factory=dict)
 
     def add_discovery(
@@ -61,21 +65,31 @@ class Report:
             for view, camera in _shown(cameras).items()
         }
 
-    def add_model(
-        self, mesh: TexturedMesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
-    ) -> None:
-        self.facts["triangles"] = len(mesh.faces)
+    def add_model(self, model: Model, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]) -> None:
+        self.facts["triangles"] = len(model.mesh.faces)
+        most_open = int(np.argmax(sum((np.abs(joint.values) for joint in model.joints), np.zeros(1))))
+        mesh = model.in_view(most_open)
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
         for view, camera in _shown(cameras).items():
-            colour, normals = renders.colour_and_normals(mesh, camera)
-            mask = renders.mask_overlay(read(view), mesh, camera)
-            self._pictures["rows"][view] |= {
-                "mask": _embedded(mask),
-                "colour": _embedded(colour),
-                "normals": _embedded(normals),
-            }
+            colour, normals = renders.colour_and_normals(model.in_view(view), camera)
+            pictures = {"mask": renders.mask_overlay(read(view), model, view, camera), "colour": colour, "normals": normals}
+            self._pictures["rows"][view] |= {kind: _embedded(p) for kind, p in pictures.items()}
+
+    def add_motion(self, motion: Motion, frames: Sequence[Frame]) -> None:
+        self.facts["joints"] = [_described(k, part) for k, part in enumerate(motion.parts)]
+        times = np.array([frame.time for frame in frames])
+        self._pictures["curves"] = [_curve(times, part.joint.values) for part in motion.parts]
+        if motion.parts:
+            self.facts["density_kg_m3"] = DENSITY
+        if not motion.trusted.all():
+            self.is_partial = True
+            self.warnings.append(
+                f"A moving part was lost in {(~motion.trusted).sum()} key frames, first at "
+                f"{times[~motion.trusted][0]:.1f} s. Their joint values and masks are guesses. "
+                "Keep each part's face in view while it moves."
+            )
 
     def write(self, out: Path, status: str, seconds: dict[str, float], peak_memory_mb: int) -> None:
         document = {
@@ -96,6 +110,27 @@ class Report:
             partial.write_text(page, encoding="utf-8", errors="replace")
         with store.replacing(out / "report.json") as partial:
             partial.write_text(json.dumps(document, indent=1))
+
+
+def _described(index: int, part: MovingPart) -> dict[str, Any]:
+    joint = part.joint
+    return {
+        "name": joint_name(index),
+        "type": joint.kind,
+        "parent": part_name(joint.parent),
+        "child": part_name(index + 1),
+        "axis": joint.axis.tolist(),
+        "pivot": joint.pivot.tolist(),
+        "range": [float(joint.values.min()), float(joint.values.max())],
+        "uncertainty": {"axis_deg": part.axis_error_deg, "pivot": part.pivot_error},
+        "tracks": len(part.points),
+    }
+
+
+def _curve(times: np.ndarray, values: np.ndarray) -> dict[str, Any]:
+    """A joint's values against time, in a drawing 400 by 100."""
+    x, y = 400 * (times - times[0]) / np.ptp(times), 100 * (values.max() - values) / np.ptp(values)
+    return {"points": np.column_stack([x, y]).round(1).tolist(), "seconds": times[[0, -1]].tolist()}
 
 
 def _shown(cameras: Sequence[Camera]) -> dict[int, Camera]:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orbitwin.geometry.transforms import transform_points
+from orbitwin.geometry.transforms import transform_points, unit
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,14 @@ class Camera:
         slopes = np.ones((height, width, 3), np.float32)
         slopes[..., 0] = (np.arange(width) + 0.5 - self.centre[0]) / self.focal[0]
         slopes[..., 1] = ((np.arange(height) + 0.5 - self.centre[1]) / self.focal[1])[:, None]
+        return self._undistorted(slopes)
+
+    def directions(self, pixels: np.ndarray) -> np.ndarray:
+        """[N, 3]: the unit rays through `pixels`, in the world."""
+        slopes = np.column_stack([(pixels - self.centre) / self.focal, np.ones(len(pixels))])
+        return unit(self._undistorted(slopes) @ self.world_from_camera[:3, :3].T)
+
+    def _undistorted(self, slopes: np.ndarray) -> np.ndarray:
         if self.radial.any():
             seen = slopes[..., :2].copy()
             for _ in range(10):
@@ -69,7 +77,9 @@ class Camera:
 
     def resized(self, scale: float) -> "Camera":
         """The camera of the picture scaled to the nearest whole size."""
-        size = np.maximum(np.round(self.size * scale), 1).astype(int)
+        return self.at_size(np.maximum(np.round(self.size * scale), 1).astype(int))
+
+    def at_size(self, size: np.ndarray) -> "Camera":
         ratio = size / self.size
         return replace(self, focal=self.focal * ratio, centre=self.centre * ratio, size=size)
 

@@ -9,6 +9,11 @@ def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points @ a_from_b[:3, :3].T + a_from_b[:3, 3]
 
 
+def transform_each(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Each of the points [N, 3] by its own transform [N, 4, 4]."""
+    return np.einsum("nij,nj->ni", a_from_b[:, :3, :3], points) + a_from_b[:, :3, 3]
+
+
 def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
 

@@ -40,6 +40,18 @@ class DepthView:
         local = self.depth_camera.slopes() * self.depth[..., None]
         return transform_points(self.camera.world_from_camera.astype(np.float32), local)
 
+    def beyond(self, points: np.ndarray) -> np.ndarray:
+        """How far behind each world point stereo found a surface; NaN where it found none."""
+        pixels, depth = self.depth_camera.project(points)
+        column, row = np.clip(pixels, 0, self.depth_camera.size - 1).astype(int).T
+        known = self.depth_camera.contains(pixels, depth) & (self.depth[row, column] > 0)
+        return np.where(known, self.depth[row, column] - depth, np.nan)
+
+
+def view_from(camera: Camera, views: Sequence[DepthView]) -> DepthView | None:
+    """The view that was made from the same frame as `camera`, if there is one."""
+    return next((view for view in views if np.allclose(view.camera.world_from_camera, camera.world_from_camera)), None)
+
 
 def measure_depth(
     images: Sequence[np.ndarray],

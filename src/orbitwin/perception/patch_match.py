@@ -10,9 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
-from orbitwin.threads import inlined, kernel
-
-f32 = np.float32
+from orbitwin.threads import f32, inlined, kernel
 
 _STEPS = (-4.5, -2.5, -0.5, 0.5, 2.5, 4.5)
 # 32 pixels, which fill whole vector registers.

@@ -15,9 +15,7 @@ from orbitwin.geometry.transforms import unit
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView
 from orbitwin.surface.grid import RECORD, Adam, lookup, scatter, write
-from orbitwin.threads import in_ranges, inlined, kernel
-
-f32 = np.float32
+from orbitwin.threads import f32, in_ranges, inlined, kernel
 
 ALPHA = 5.0
 SAMPLES = 48

@@ -6,9 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from orbitwin.surface.field import BLOCK
-from orbitwin.threads import kernel
-
-f32 = np.float32
+from orbitwin.threads import f32, kernel
 
 WIDTH = 3.0  # voxels on each side; beyond it the field holds this distance
 _KEPT_LAYERS = 2

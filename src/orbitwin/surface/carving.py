@@ -26,9 +26,7 @@ _HULL_SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)]
 
 def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float) -> Field:
     boxes = [Box.around(part.points).grown(_BOX_MARGIN * diagonal) for part in scene.parts]
-    standing = [
-        scene.has_ground and np.allclose(part.world_from_part, np.eye(4)) for part in scene.parts
-    ]
+    standing = [scene.stands(part) for part in range(len(boxes))]
     for box, stands in zip(boxes, standing, strict=True):
         if stands:
             box.low[2] = -(_BELOW_GROUND + 0.5) * voxel
@@ -64,7 +62,7 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
                 votes,
             )
         framed, free, behind, colour_weight = votes[:, :4].T
-        # A reflection looks like a view through the surface, so nearby signs of a surface outvote it.
+        # A reflection looks like a view through the surface, so nearby signs of one outvote it.
         signs = np.zeros(len(cells), np.float32)
         signs[in_hull] = behind
         signs = np.maximum(

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.transforms import compose
+from orbitwin.geometry.points import farthest_points
+from orbitwin.geometry.transforms import compose, transform_points
 from orbitwin.surface import grid
 
 BORDER = 3  # voxels round each part that stay empty
@@ -20,6 +21,16 @@ class Part:
 
     points: np.ndarray  # [N, 3], on its surface, in its own frame
     world_from_part: np.ndarray  # [V, 4, 4], rigid
+
+
+def swept_points(parts: Sequence[Part]) -> np.ndarray:
+    """The parts' points in the world, in a spread of the poses that they take."""
+    placed = []
+    for part in parts:
+        poses = np.unique(part.world_from_part, axis=0)
+        chosen = farthest_points((poses @ np.append(part.points.mean(0), 1))[:, :3], 8)
+        placed += [transform_points(pose, part.points) for pose in poses[chosen]]
+    return np.concatenate(placed)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from orbitwin.settings import FitSettings
 from orbitwin.surface import band, neus, priors
 from orbitwin.surface.background import fit_background
 from orbitwin.surface.carving import carve
-from orbitwin.surface.field import SHEEN_BLOCK, Field
+from orbitwin.surface.field import SHEEN_BLOCK, Field, swept_points
 from orbitwin.surface.grid import Adam, scatter
 from orbitwin.surface.rays import RayMaker, outline
 from orbitwin.surface.scene import Scene, depths_off_ground
@@ -34,7 +34,7 @@ _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and
 
 def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Field:
     rng = np.random.default_rng(seed)
-    swept = scene.swept_points()
+    swept = swept_points(scene.parts)
     box, depths = Box.around(swept), depths_off_ground(scene)
     pixel = float(
         np.median(

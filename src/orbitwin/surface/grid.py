@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orbitwin.threads import WORKERS, in_parallel, in_ranges, inlined, kernel
+from orbitwin.threads import WORKERS, f32, in_parallel, in_ranges, inlined, kernel
 
-f32, u32 = np.float32, np.uint32
+u32 = np.uint32
 
 RECORD = 7
 _MOMENTUM, _SQUARE_MOMENTUM = 0.8, 0.98

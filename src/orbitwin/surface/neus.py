@@ -15,9 +15,7 @@ import numpy as np
 
 from orbitwin.surface.field import BLOCK, SHEEN_BLOCK
 from orbitwin.surface.grid import RECORD, lookup, write
-from orbitwin.threads import in_ranges, inlined, kernel
-
-f32 = np.float32
+from orbitwin.threads import f32, in_ranges, inlined, kernel
 
 TILE = 4  # rays go in squares of this side, so that they share cache lines
 COLOUR_NOISE = 0.06  # a difference in RGB below this costs little

@@ -3,9 +3,9 @@
 import numpy as np
 
 from orbitwin.surface import grid
-from orbitwin.threads import WORKERS, in_parallel, kernel
+from orbitwin.threads import WORKERS, f32, in_parallel, kernel
 
-f32, u64 = np.float32, np.uint64
+u64 = np.uint64
 
 CREASE = 0.07  # curvature, in 1/voxel, beyond which bending costs only in proportion
 

@@ -111,7 +111,6 @@ class RayMaker:
     ) -> tuple[np.ndarray, np.ndarray]:
         view, depth, ignored = self.scene.views[index], self.depths[index], self.scene.ignore[index]
         size, grow = camera.size, camera.size[0] // view.depth_camera.size[0]
-        block = neus.TILE // grow
         wanted = (
             cv2.resize(covered.astype(np.float32), size // neus.TILE, interpolation=cv2.INTER_AREA)
             > 0
@@ -122,7 +121,7 @@ class RayMaker:
         halves = rows // grow, columns // grow
         colour = pictures.shrunk(view.image, 2 // grow)[rows, columns].astype(np.float32) / 255
 
-        # The backdrop misses gloss and exposure; what it misses round the object is carried inwards.
+        # The backdrop lacks gloss and exposure: what it misses round the object goes inwards.
         small = pictures.shrunk(view.image, 2).astype(np.float32) / 255
         known = ~(covered | ignored)
         guesses = [

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception.depth import DepthView
-from orbitwin.surface.field import Part
+from orbitwin.surface.field import Part, swept_points
 
 # Lengths in the spacing of the parts' points.
 _ON_GROUND = 0.5
@@ -29,23 +27,9 @@ class Scene:
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
 
-    @staticmethod
-    def rigid(views: list[DepthView], wide_views: list[DepthView], found: Discovery) -> "Scene":
-        part = Part(found.points, np.tile(np.eye(4), (len(views), 1, 1)))
-        ignore = [np.zeros(view.depth.shape, bool) for view in views]
-        return Scene(
-            views, ignore, [part], wide_views, found.has_ground, found.scene_points, found.spacing
-        )
-
-    def swept_points(self) -> np.ndarray:
-        """The parts' points in the world, in each of the poses that they take."""
-        placed = []
-        for part in self.parts:
-            poses = np.unique(part.world_from_part, axis=0)
-            placed += [
-                transform_points(pose, part.points) for pose in poses[:: len(poses) // 8 + 1]
-            ]
-        return np.concatenate(placed)
+    def stands(self, part: int) -> bool:
+        """Whether the part rests on the ground throughout."""
+        return self.has_ground and np.allclose(self.parts[part].world_from_part, np.eye(4))
 
 
 def depths_off_ground(scene: Scene) -> list[np.ndarray]:
@@ -56,7 +40,7 @@ def depths_off_ground(scene: Scene) -> list[np.ndarray]:
     ]
     if not scene.has_ground:
         return depths
-    points = scene.swept_points() / scene.spacing
+    points = swept_points(scene.parts) / scene.spacing
     box = Box.around(points).grown(_NEAR_OBJECT + 2)
     clear = np.ones(np.ceil(box.size).astype(int), bool)
     clear[tuple((points - box.low).astype(int).T)] = False

@@ -17,7 +17,8 @@ from scipy.spatial import KDTree
 from orbitwin import progress
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import unit
+from orbitwin.geometry.transforms import transform_each, unit
+from orbitwin.geometry.triangles import Triangles
 from orbitwin.perception import pictures
 from orbitwin.threads import in_parallel, in_ranges, kernel
 
@@ -32,6 +33,7 @@ _GUTTER = 3  # texels
 class TexturedMesh:
     vertices: np.ndarray  # [N, 3]; those on the atlas's seams are repeated
     normals: np.ndarray  # [N, 3]
+    parts: np.ndarray  # [N]: the part that each vertex belongs to
     faces: np.ndarray  # [F, 3]
     uv: np.ndarray  # [N, 2], from the texture's top left
     texture: np.ndarray  # [S, S, 3], sRGB bytes
@@ -39,24 +41,26 @@ class TexturedMesh:
 
 
 def bake(
-    mesh: trimesh.Trimesh, cameras: Sequence[Camera], read: Callable[[int], np.ndarray], side: int
+    meshes: Sequence[Triangles], world_from_parts: np.ndarray, cameras: Sequence[Camera], read: Callable[[int], np.ndarray], side: int
 ) -> TexturedMesh:
-    """`cameras` are in the mesh's frame, and `read` gives each one's picture."""
-    vertices, faces, normals = (
-        np.array(mesh.vertices),
-        np.array(mesh.faces),
-        np.array(mesh.vertex_normals),
-    )
+    """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives a camera's picture."""
+    mesh = trimesh.util.concatenate([trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes])
+    parts = np.repeat(np.arange(len(meshes)), [len(m.vertices) for m in meshes])
+    vertices, faces, normals = map(np.array, (mesh.vertices, mesh.faces, mesh.vertex_normals))
     tolerance = _DEPTH_TOLERANCE * mesh.scale
-    looks = in_parallel(
-        lambda k: _look(vertices, faces, normals, cameras[k], read(k), tolerance),
-        range(len(cameras)),
-    )
+
+    def look(view: int) -> tuple[np.ndarray, np.ndarray]:
+        poses = world_from_parts[parts, view]
+        posed = transform_each(poses, vertices)
+        turned = transform_each(poses, vertices + normals) - posed
+        return _look(posed, faces, turned, cameras[view], read(view), tolerance)
+
+    looks = in_parallel(look, range(len(cameras)))
     progress.say("  unwrapping")
     originals, atlas_faces, uv = _unwrap(vertices, faces, side)
     colours, merits = (np.array(column) for column in zip(*looks, strict=True))
     gains, consensus, weights = _agree(colours, merits)
-    seen = weights.any(0)
+    seen = np.count_nonzero(weights, axis=0) > 0
     nearest_seen = KDTree(vertices[seen]).query(vertices[~seen], 16)[1]
     consensus[~seen] = consensus[seen][np.minimum(nearest_seen, seen.sum() - 1)].mean(1)
 
@@ -64,11 +68,12 @@ def bake(
     owner, shares = texels.face[texels.covered], texels.weights[texels.covered]
     corners = originals[atlas_faces].astype(np.int32)
     sums = 1e-4 * texels.blend(corners, np.column_stack([consensus, np.ones(len(vertices))]))
-    for view in progress.track(np.flatnonzero(weights.any(1)), "baking"):
+    for view in progress.track(np.flatnonzero(weights.any(1)).tolist(), "baking"):
         camera = cameras[view]
-        local = trimesh.transform_points(vertices, camera.camera_from_world)
+        posed = transform_each(world_from_parts[parts, view], vertices)
+        local = trimesh.transform_points(posed, camera.camera_from_world)
         lens = np.concatenate([camera.focal, camera.centre, camera.radial])
-        depth = raster.render(vertices, faces, camera).depth + np.float32(2 * tolerance)
+        depth = raster.render(posed, faces, camera).depth + np.float32(2 * tolerance)
         used = weights[view][corners].any(1)
         in_ranges(
             _gather,
@@ -90,7 +95,7 @@ def bake(
     texture = _spread_into_gutters(texture, texels.covered)
     seen_share = float(mesh.area_faces @ seen[faces].mean(1) / mesh.area)
     return TexturedMesh(
-        vertices[originals], normals[originals], atlas_faces, uv, texture, seen_share
+        vertices[originals], normals[originals], parts[originals], atlas_faces, uv, texture, seen_share
     )
 
 

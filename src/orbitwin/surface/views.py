@@ -1,6 +1,7 @@
 """The views that the surface is fitted to: close cuts round the box, with fine depth."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -9,29 +10,31 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.perception import pictures
-from orbitwin.perception.depth import DepthView, measure_depth
+from orbitwin.perception.depth import DepthView, measure_depth, view_from
 from orbitwin.settings import ViewSettings
+from orbitwin.surface.field import Part, swept_points
+from orbitwin.surface.parts import separate
 from orbitwin.threads import in_parallel
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
 
 
-def close_views(
-    cameras: Sequence[Camera],
-    read: Callable[[int], np.ndarray],
-    points: np.ndarray,
-    wide_views: Sequence[DepthView],
-    settings: ViewSettings,
-    seed: int,
-) -> list[DepthView]:
-    """`points` lie on the object, and `read` gives a camera's picture."""
+@dataclass(frozen=True)
+class CloseUps:
+    chosen: np.ndarray  # [V]: each view's position among the cameras
+    views: list[DepthView]
+    parts: list[Part]  # with their poses in these views
+
+
+def close_ups(
+    cameras: Sequence[Camera], usable: np.ndarray, read: Callable[[int], np.ndarray], parts: Sequence[Part],
+    wide_views: Sequence[DepthView], spacing: float, settings: ViewSettings, seed: int,
+) -> CloseUps:
+    """`parts` have a pose for each camera, and `read` gives its picture."""
+    points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
-    holding = [
-        k
-        for k, camera in enumerate(cameras)
-        if camera.contains(*camera.project(points)).mean() > 0.15
-    ]
-    chosen = np.array(holding)[orbit.spread_out([cameras[k] for k in holding], settings.views)]
+    holding = np.flatnonzero(usable & [camera.contains(*camera.project(points)).mean() > 0.15 for camera in cameras])
+    chosen = holding[orbit.spread_out([cameras[k] for k in holding], settings.views)]
 
     def cut(view: int) -> tuple[np.ndarray, Camera]:
         camera = cameras[view]
@@ -45,10 +48,12 @@ def close_views(
     images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
     views = measure_depth(images, pinholes, box.centre, 3, seed)
     for view in views:
-        for wide in wide_views:
-            if np.allclose(wide.camera.position, view.camera.position):
-                _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
-    return views
+        if wide := view_from(view.camera, wide_views):
+            _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
+    posed = [Part(part.points, part.world_from_part[chosen]) for part in parts]
+    if len(parts) > 1:
+        views, posed = separate(views, posed, spacing, seed)
+    return CloseUps(chosen, views, posed)
 
 
 def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:

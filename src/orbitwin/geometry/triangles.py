@@ -1,0 +1,32 @@
+"""A bare triangle mesh, and its simplification."""
+
+from dataclasses import dataclass
+
+import manifold3d
+import numpy as np
+
+_TRIES = 30
+_FIRST_TOLERANCE = 1e-4  # of the mesh's size
+_LEAST_VOLUME = 1e-3  # of the whole, for a separate piece
+
+
+@dataclass(frozen=True)
+class Triangles:
+    vertices: np.ndarray  # [N, 3]
+    faces: np.ndarray  # [F, 3]
+
+    def simplified(self, most: int) -> "Triangles":
+        """A closed, manifold mesh in at most `most` triangles, and still closed and manifold."""
+        solid = manifold3d.Manifold(manifold3d.Mesh(self.vertices.astype(np.float32), self.faces.astype(np.uint32)))
+        tolerance, result = _FIRST_TOLERANCE * np.ptp(self.vertices, axis=0).max(), solid
+        for _ in range(_TRIES):
+            if result.num_tri() <= most:
+                break
+            # The count falls about as the tolerance's power of -1.3; a result far over the budget
+            # is close enough to the surface to go on from.
+            solid = result if result.num_tri() > 2 * most else solid
+            tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 5)
+            result = solid.simplify(tolerance)
+        pieces = [piece for piece in result.decompose() if piece.volume() > _LEAST_VOLUME * result.volume()]
+        mesh = manifold3d.Manifold.batch_boolean(pieces, manifold3d.OpType.Add).to_mesh()
+        return Triangles(np.array(mesh.vert_properties, float), np.array(mesh.tri_verts, int))

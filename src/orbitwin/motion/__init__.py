@@ -1,0 +1,1 @@
+"""From point tracks to moving parts and their joints."""
