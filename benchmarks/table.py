@@ -19,10 +19,14 @@ Row = dict[str, Any]
 TABLES = {
     "rendered/biplane rendered/mustard rendered/drill rendered/mug": (
         "chamfer f@0.5 f@1 mask_iou boundary_iou box_iou tilt_deg longest_gap closed photo_psnr "
-        "seconds yardstick peak_mb"
+        "joints_found seconds yardstick peak_mb"
     ),
-    "real/teddy real/chair real/bulldozer real/plant real/two_toys": (
-        "placed mask_iou longest_gap closed photo_psnr seconds peak_mb"
+    "rendered/chest rendered/laptop rendered/cabinet": (
+        "joints_found joints_true types_right axis_deg pivot hinge_rmse slider_rmse chamfer f@1 "
+        "part_iou mask_iou longest_gap closed seconds peak_mb"
+    ),
+    "real/teddy real/chair real/bulldozer real/plant real/two_toys real/laptop real/microwave real/tripod_box": (
+        "placed joints_found mask_iou longest_gap closed photo_psnr seconds peak_mb"
     ),
 }
 
@@ -41,16 +45,29 @@ def measure(shared: Path, capture: Path, out: Path, with_yardstick: bool) -> Row
     row: Row = {"seconds": seconds, "exit": status}
     if status == 0:
         report = json.loads((out / "report.json").read_text())
+        row["joints_found"] = len(report["joints"])
         row["peak_mb"] = report["peak_memory_mb"]
         row["placed"] = f"{report['cameras']['placed']} of {report['frames']['key']}"
         row |= json.loads(
             subprocess.check_output([sys.executable, shared / "score.py", out, capture])
         )
+        row |= worst_joints(row.get("joints", []))
     if with_yardstick:
         row["yardstick"] = timed(
             shared / "yardstick.py", source, out.with_name(f"{out.name}-yardstick")
         )[0]
     return row
+
+
+def worst_joints(joints: list[Row]) -> Row:
+    columns = {
+        "axis_deg": [joint["axis_deg"] for joint in joints],
+        "pivot": [joint["pivot"] for joint in joints if "pivot" in joint],
+        "hinge_rmse": [joint["motion_rmse"] for joint in joints if joint["type"] == "revolute"],
+        "slider_rmse": [joint["motion_rmse"] for joint in joints if joint["type"] == "prismatic"],
+    }
+    worst = {name: max(values) for name, values in columns.items() if values}
+    return worst | {"types_right": all(joint["type_right"] for joint in joints)}
 
 
 def cell(value: object) -> str:

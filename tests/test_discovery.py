@@ -29,7 +29,7 @@ def cloud_of(stage, cameras, world_from_truth, rng):
     kind = np.where(stage.distance(points) < 0.01, 0, np.where(np.abs(points[:, 2]) < 0.01, 1, 2))
     features = 3 + rng.normal(size=(3, 384))[kind] + 0.5 * rng.normal(size=(len(points), 384))
     scale = np.cbrt(np.linalg.det(world_from_truth))
-    return Cloud(transform_points(world_from_truth, points), features, 0.025 * scale, [])
+    return Cloud(transform_points(world_from_truth, points), features, 0.025 * scale, [], [])
 
 
 @pytest.mark.parametrize("has_floor", [True, False])

@@ -8,6 +8,7 @@ from scipy.spatial.transform import Rotation
 from orbitwin.geometry import orbit, points, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose, look_at, transform_points, unit
+from orbitwin.geometry.triangles import Triangles
 from orbitwin.perception import pictures
 from orbitwin.synthetic import film
 
@@ -81,3 +82,11 @@ def test_an_orbit_gives_its_gaze_up_and_arc():
     np.testing.assert_allclose(orbit.gaze_point(cameras), [0, 0, 0.45], atol=0.06)
     assert orbit.gravity_up(cameras)[2] > 0.999
     assert orbit.arc_deg(cameras) == pytest.approx(195, abs=4)
+
+
+def test_solids_that_touch_stay_closed_when_a_reader_welds_vertices():
+    cube = trimesh.creation.box()
+    pair = cube + cube.copy().apply_translation([1, 1, 0])
+    assert not trimesh.Trimesh(pair.vertices, pair.faces).is_volume
+    mesh = Triangles(pair.vertices, pair.faces).simplified(100)
+    assert trimesh.Trimesh(mesh.vertices.astype(np.float32), mesh.faces).is_volume

@@ -93,6 +93,7 @@ def test_masks_match_the_robot(robot_scan, transforms, robot, walk):
 def test_the_report_gives_the_box_and_opens_offline(robot_scan, truth_from_object):
     report = json.loads((robot_scan.out / "report.json").read_text())
     assert (report["format"], report["status"], report["warnings"]) == (1, "done", [])
+    assert report["joints"] == []
     assert report["peak_memory_mb"] > 100
     size = np.array(report["box"]["size"]) * np.linalg.norm(truth_from_object[:3, 0])
     np.testing.assert_allclose(size, [0.84, 0.28, 1.015], atol=0.07)

@@ -53,9 +53,7 @@ def check_arc(cameras: Sequence[Camera]) -> None:
         )
 
 
-def check_model(
-    model: Model, close: CloseUps, cameras: Sequence[Camera]
-) -> Checks:
+def check_model(model: Model, close: CloseUps, cameras: Sequence[Camera]) -> Checks:
     def count(index: int) -> tuple[int, int]:
         view, mesh = close.views[index], model.in_view(close.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)

@@ -50,11 +50,17 @@ def scan(
 
 
 @app.command()
-def demo(out: Out, quality: QualityOption = Quality.STANDARD) -> None:
+def demo(
+    out: Out,
+    jointed: Annotated[
+        bool, typer.Option("--jointed", help="Film a chest whose lid opens.")
+    ] = False,
+    quality: QualityOption = Quality.STANDARD,
+) -> None:
     """Film a small procedural scene, then scan that video."""
     from orbitwin.demo import run_demo
 
-    _announce(run_demo(out, quality))
+    _announce(run_demo(out, quality, jointed))
 
 
 def _announce(result: "orbitwin.ScanResult") -> None:

@@ -58,12 +58,16 @@ def scan(
         raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
     source, joints = open_source(path), None if parts == "auto" else parts - 1
     if joints and not isinstance(source, Video):
-        raise InputError("Moving parts can be followed only in a video. Film one, or use --parts 1.")
+        raise InputError(
+            "Moving parts can be followed only in a video. Film one, or use --parts 1."
+        )
 
     with store.claimed(out, path), progress.shown(show_progress), PeakMemory() as memory:
         stages, report = store.Store(out, partial(remove_results, out)), Report(path.name)
         try:
-            Pipeline(source, stages, report, preset, joints, device, seed).run(fingerprint(path), stop)
+            Pipeline(source, stages, report, preset, joints, device, seed).run(
+                fingerprint(path), stop
+            )
         except OrbitwinError as error:
             remove_results(out)
             report.facts["error"] = str(error)
@@ -73,4 +77,6 @@ def scan(
         report.write(out, status, stages.seconds, memory.megabytes)
     paths = (out / name for name in ("object.glb", "object.urdf", "transforms.json"))
     model, urdf, transforms = (path if path.exists() else None for path in paths)
-    return ScanResult(out, model, urdf, transforms, out / "report.html", report.warnings, stages.seconds)
+    return ScanResult(
+        out, model, urdf, transforms, out / "report.html", report.warnings, stages.seconds
+    )

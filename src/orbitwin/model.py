@@ -28,7 +28,9 @@ class Model:
     def in_view(self, view: int) -> TexturedMesh:
         poses = self.world_from_parts[self.mesh.parts, view]
         normals = np.einsum("nij,nj->ni", poses[:, :3, :3], self.mesh.normals)
-        return replace(self.mesh, vertices=transform_each(poses, self.mesh.vertices), normals=normals)
+        return replace(
+            self.mesh, vertices=transform_each(poses, self.mesh.vertices), normals=normals
+        )
 
 
 def part_name(part: int) -> str:

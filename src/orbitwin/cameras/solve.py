@@ -87,10 +87,10 @@ def _attempt(
         incremental=harder,
         seed=seed,
     )
-    return _run_colmap(problem)
+    return run_colmap(problem)
 
 
-def _run_colmap(problem: Problem) -> Solution:
+def run_colmap(problem: Problem) -> Solution:
     # Not `multiprocessing`, whose child would run the user's own script again.
     command = [sys.executable, "-m", "orbitwin.cameras.colmap_process"]
     with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:

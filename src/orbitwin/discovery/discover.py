@@ -89,7 +89,9 @@ def _attention(points: np.ndarray, cameras: Sequence[Camera]) -> tuple[np.ndarra
     return (attention / len(cameras)) ** 3, framed / len(cameras)
 
 
-def _grounds(planes: list[Plane], points: np.ndarray, attention: np.ndarray, voxel: float) -> list[Plane]:
+def _grounds(
+    planes: list[Plane], points: np.ndarray, attention: np.ndarray, voxel: float
+) -> list[Plane]:
     """The planes with much of what is watched above them and little below, unlike a chair's seat.
 
     One that lies just above a larger one is the top of something flat, such as a book.
@@ -98,7 +100,9 @@ def _grounds(planes: list[Plane], points: np.ndarray, attention: np.ndarray, vox
     for plane in planes:
         height = plane.height(points) / voxel
         own = points[np.abs(height) < _PLANE_TOLERANCE]
-        is_flat_thing = any(abs(np.median(ground.height(own))) < _FLAT * voxel for ground in grounds)
+        is_flat_thing = any(
+            abs(np.median(ground.height(own))) < _FLAT * voxel for ground in grounds
+        )
         if attention[height < -3].sum() < 0.25 * attention[height > 1].sum() and not is_flat_thing:
             grounds.append(plane)
     return grounds

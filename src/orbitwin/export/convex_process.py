@@ -14,8 +14,15 @@ def main() -> None:
     coacd.set_log_level("off")
     solid = store.load(Path("solid.npz"), Triangles)
     pieces = coacd.run_coacd(
-        coacd.Mesh(solid.vertices, solid.faces), threshold=0.04, max_convex_hull=_MOST_PIECES, preprocess_mode="off",
-        resolution=600, mcts_nodes=8, mcts_iterations=24, mcts_max_depth=2, seed=0,
+        coacd.Mesh(solid.vertices, solid.faces),
+        threshold=0.04,
+        max_convex_hull=_MOST_PIECES,
+        preprocess_mode="off",
+        resolution=600,
+        mcts_nodes=8,
+        mcts_iterations=24,
+        mcts_max_depth=2,
+        seed=0,
     )
     store.save(Path("pieces.npz"), [Triangles(*piece) for piece in pieces])
 

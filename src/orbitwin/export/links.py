@@ -35,27 +35,60 @@ def write_links(model: Model, out: Path) -> list[Link]:
     mesh, links = model.mesh, []
     with store.replacing(out / TEXTURE) as partial:
         Image.fromarray(mesh.texture).save(partial, compress_level=3)
-    _write(out / "meshes" / _MATERIAL, f"newmtl object\nKd 1 1 1\nKs 0 0 0\nmap_Kd {Path(TEXTURE).name}\n")
+    _write(
+        out / "meshes" / _MATERIAL,
+        f"newmtl object\nKd 1 1 1\nKs 0 0 0\nmap_Kd {Path(TEXTURE).name}\n",
+    )
     for part, origin in enumerate(progress.track(list(model.origins), "collision shapes")):
         name = part_name(part)
-        used, faces = np.unique(mesh.faces[mesh.parts[mesh.faces[:, 0]] == part], return_inverse=True)
-        uv = trimesh.visual.TextureVisuals(mesh.uv[used] * (1, -1) + (0, 1), trimesh.visual.material.SimpleMaterial(name="object"))
-        visual = trimesh.Trimesh(mesh.vertices[used] - origin, faces, vertex_normals=mesh.normals[used], visual=uv, process=False)
-        _write(out / f"meshes/{name}.obj", trimesh.exchange.obj.export_obj(visual, include_normals=True, mtl_name=_MATERIAL))
+        used, faces = np.unique(
+            mesh.faces[mesh.parts[mesh.faces[:, 0]] == part], return_inverse=True
+        )
+        uv = trimesh.visual.TextureVisuals(
+            mesh.uv[used] * (1, -1) + (0, 1), trimesh.visual.material.SimpleMaterial(name="object")
+        )
+        visual = trimesh.Trimesh(
+            mesh.vertices[used] - origin,
+            faces,
+            vertex_normals=mesh.normals[used],
+            visual=uv,
+            process=False,
+        )
+        _write(
+            out / f"meshes/{name}.obj",
+            trimesh.exchange.obj.export_obj(visual, include_normals=True, mtl_name=_MATERIAL),
+        )
         solid = trimesh.Trimesh(visual.vertices, visual.faces)
         solid.density = DENSITY
         collisions = []
         for number, piece in enumerate(_convex_pieces(Triangles(solid.vertices, solid.faces))):
             collisions.append(f"meshes/{name}_collision{number:02}.obj")
-            _write(out / collisions[-1], trimesh.exchange.obj.export_obj(trimesh.Trimesh(piece.vertices, piece.faces)))
-        links.append(Link(name, f"meshes/{name}.obj", collisions, float(solid.mass), solid.center_mass, solid.moment_inertia))
+            _write(
+                out / collisions[-1],
+                trimesh.exchange.obj.export_obj(trimesh.Trimesh(piece.vertices, piece.faces)),
+            )
+        links.append(
+            Link(
+                name,
+                f"meshes/{name}.obj",
+                collisions,
+                float(solid.mass),
+                solid.center_mass,
+                solid.moment_inertia,
+            )
+        )
     return links
 
 
 def remove_links(out: Path) -> None:
     """Remove an earlier run's files, and nothing that a user put beside them."""
     for name in "base", "part[0-9]":
-        for pattern in f"{name}.obj", f"{name}_collision[0-9][0-9].obj", _MATERIAL, Path(TEXTURE).name:
+        for pattern in (
+            f"{name}.obj",
+            f"{name}_collision[0-9][0-9].obj",
+            _MATERIAL,
+            Path(TEXTURE).name,
+        ):
             for path in (out / "meshes").glob(pattern):
                 path.unlink()
 
@@ -68,7 +101,14 @@ def _write(path: Path, text: str) -> None:
 def _convex_pieces(solid: Triangles) -> list[Triangles]:
     with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
         store.save(Path(name, "solid.npz"), solid.simplified(_COLLISION_TRIANGLES))
-        ended = subprocess.run([sys.executable, "-m", "orbitwin.export.convex_process"], cwd=name, capture_output=True, text=True)
+        ended = subprocess.run(
+            [sys.executable, "-m", "orbitwin.export.convex_process"],
+            cwd=name,
+            capture_output=True,
+            text=True,
+        )
         if ended.returncode:
-            raise ScanError(f"A part could not be split into convex pieces ({ended.stderr[-200:].strip()}). Try another --seed.")
+            raise ScanError(
+                f"A part could not be split into convex pieces ({ended.stderr[-200:].strip()}). Try another --seed."
+            )
         return store.load(Path(name, "pieces.npz"), list[Triangles])

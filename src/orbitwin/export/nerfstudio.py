@@ -36,7 +36,9 @@ def write_transforms(
     ]
     if model and model.joints:
         for view, entry in enumerate(entries):
-            entry["joints"] = {joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)}
+            entry["joints"] = {
+                joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)
+            }
     document = {"camera_model": "OPENCV", **(lenses[0] if shared else {}), "frames": entries}
     with store.replacing(path) as partial:
         partial.write_text(json.dumps(document, indent=1))

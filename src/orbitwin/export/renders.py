@@ -37,16 +37,22 @@ def mask_overlay(image: np.ndarray, model: Model, view: int, camera: Camera) -> 
     mesh, picture = model.in_view(view), _fitted(image, camera)
     drawn = raster.render(mesh.vertices, mesh.faces, camera)
     picture[~drawn.covered] //= 2
-    picture[(cv2.dilate(drawn.covered.astype(np.uint8), np.ones((3, 3))) > 0) & ~drawn.covered] = _GREEN
+    picture[(cv2.dilate(drawn.covered.astype(np.uint8), np.ones((3, 3))) > 0) & ~drawn.covered] = (
+        _GREEN
+    )
     for part, (joint, tint) in enumerate(zip(model.joints, cycle(_TINTS)), 1):
         own = drawn.covered & (mesh.parts[mesh.faces[drawn.face, 0]] == part)
         picture[own] = 0.6 * picture[own] + 0.4 * np.array(tint)
-        ends = transform_points(model.world_from_parts[part, view], joint.pivot + np.outer([-0.5, 0.5], joint.axis))
+        ends = transform_points(
+            model.world_from_parts[part, view], joint.pivot + np.outer([-0.5, 0.5], joint.axis)
+        )
         _line(picture, ends, camera, tint)
     return picture
 
 
-def _line(picture: np.ndarray, ends: np.ndarray, camera: Camera, colour: tuple[int, int, int]) -> None:
+def _line(
+    picture: np.ndarray, ends: np.ndarray, camera: Camera, colour: tuple[int, int, int]
+) -> None:
     pixels, depth = camera.project(ends)
     if depth.min() > 0.01:
         cv2.line(picture, *pixels.astype(int).tolist(), colour, 2, cv2.LINE_AA)

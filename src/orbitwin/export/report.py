@@ -65,16 +65,24 @@ class Report:
             for view, camera in _shown(cameras).items()
         }
 
-    def add_model(self, model: Model, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]) -> None:
+    def add_model(
+        self, model: Model, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
+    ) -> None:
         self.facts["triangles"] = len(model.mesh.faces)
-        most_open = int(np.argmax(sum((np.abs(joint.values) for joint in model.joints), np.zeros(1))))
+        most_open = int(
+            np.argmax(sum((np.abs(joint.values) for joint in model.joints), np.zeros(1)))
+        )
         mesh = model.in_view(most_open)
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
         for view, camera in _shown(cameras).items():
             colour, normals = renders.colour_and_normals(model.in_view(view), camera)
-            pictures = {"mask": renders.mask_overlay(read(view), model, view, camera), "colour": colour, "normals": normals}
+            pictures = {
+                "mask": renders.mask_overlay(read(view), model, view, camera),
+                "colour": colour,
+                "normals": normals,
+            }
             self._pictures["rows"][view] |= {kind: _embedded(p) for kind, p in pictures.items()}
 
     def add_motion(self, motion: Motion, frames: Sequence[Frame]) -> None:

@@ -10,7 +10,9 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.model import Model
 
 
-def write_results(model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path) -> None:
+def write_results(
+    model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
+) -> None:
     nerfstudio.write_masks(model, frames, cameras, out)
     nerfstudio.write_transforms(frames, cameras, model, out / "transforms.json")
     if model.joints:
@@ -22,7 +24,14 @@ def write_results(model: Model, frames: Sequence[Frame], cameras: Sequence[Camer
 
 def remove_results(out: Path) -> None:
     """Results of an earlier run must not stand beside stages that they no longer come from."""
-    for name in "report.json", "report.html", "object.glb", "object.urdf", "object.xml", "transforms.json":
+    for name in (
+        "report.json",
+        "report.html",
+        "object.glb",
+        "object.urdf",
+        "object.xml",
+        "transforms.json",
+    ):
         (out / name).unlink(missing_ok=True)
     store.remove_numbered(out / "masks", ".png")
     links.remove_links(out)

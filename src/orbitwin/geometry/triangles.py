@@ -4,9 +4,11 @@ from dataclasses import dataclass
 
 import manifold3d
 import numpy as np
+from scipy.spatial import KDTree
 
 _TRIES = 30
 _FIRST_TOLERANCE = 1e-4  # of the mesh's size
+_APART = 1e-5
 _LEAST_VOLUME = 1e-3  # of the whole, for a separate piece
 
 
@@ -17,7 +19,9 @@ class Triangles:
 
     def simplified(self, most: int) -> "Triangles":
         """A closed, manifold mesh in at most `most` triangles, and still closed and manifold."""
-        solid = manifold3d.Manifold(manifold3d.Mesh(self.vertices.astype(np.float32), self.faces.astype(np.uint32)))
+        solid = manifold3d.Manifold(
+            manifold3d.Mesh(self.vertices.astype(np.float32), self.faces.astype(np.uint32))
+        )
         tolerance, result = _FIRST_TOLERANCE * np.ptp(self.vertices, axis=0).max(), solid
         for _ in range(_TRIES):
             if result.num_tri() <= most:
@@ -27,6 +31,20 @@ class Triangles:
             solid = result if result.num_tri() > 2 * most else solid
             tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 5)
             result = solid.simplify(tolerance)
-        pieces = [piece for piece in result.decompose() if piece.volume() > _LEAST_VOLUME * result.volume()]
+        pieces = [
+            piece
+            for piece in result.decompose()
+            if piece.volume() > _LEAST_VOLUME * result.volume()
+        ]
         mesh = manifold3d.Manifold.batch_boolean(pieces, manifold3d.OpType.Add).to_mesh()
-        return Triangles(np.array(mesh.vert_properties, float), np.array(mesh.tri_verts, int))
+        return Triangles(
+            np.array(mesh.vert_properties, float), np.array(mesh.tri_verts, int)
+        ).unpinched()
+
+    def unpinched(self) -> "Triangles":
+        """With no two vertices in one spot: readers weld those, and the mesh is then not closed."""
+        vertices, rng = self.vertices.copy(), np.random.default_rng(0)
+        apart = _APART * np.ptp(vertices, axis=0).max()
+        twins = np.unique(KDTree(vertices).query_pairs(apart, output_type="ndarray"))
+        vertices[twins] += rng.normal(0, 3 * apart, (len(twins), 3))
+        return Triangles(vertices, self.faces)

@@ -34,28 +34,71 @@ def still(views: int) -> Joint:
     return Joint(False, np.array([0.0, 0, 1]), np.zeros(3), np.zeros(views))
 
 
-def explain(tracks: Tracks, chosen: np.ndarray, joint: Joint, span: tuple[int, int], centre: np.ndarray, noise: float = 0) -> Explained:
+def explain(
+    tracks: Tracks,
+    chosen: np.ndarray,
+    joint: Joint,
+    span: tuple[int, int],
+    centre: np.ndarray,
+    noise: float = 0,
+) -> Explained:
     """The `chosen` tracks as points on the joint's part, in the views from span[0] up to span[1].
 
     With a `noise`, also the normal equations of the cost at that noise.
     """
     size = _SHARED + len(joint.values) if noise else 0
-    result = Explained(np.zeros((len(chosen), 3)), np.zeros(len(chosen)), np.zeros(len(chosen)), np.zeros((size, size)), np.zeros(size))
+    result = Explained(
+        np.zeros((len(chosen), 3)),
+        np.zeros(len(chosen)),
+        np.zeros(len(chosen)),
+        np.zeros((size, size)),
+        np.zeros(size),
+    )
     _explain(
-        chosen, tracks.starts, tracks.views, tracks.directions, tracks.eyes, tracks.focal, joint.parent_from_child(),
-        joint.is_hinge, joint.axis, joint.pivot, joint.values, int(span[0]), int(span[1]), centre, float(noise),
-        result.points, result.error, result.count, result.normal, result.gradient,
+        chosen,
+        tracks.starts,
+        tracks.views,
+        tracks.directions,
+        tracks.eyes,
+        tracks.focal,
+        joint.parent_from_child(),
+        joint.is_hinge,
+        joint.axis,
+        joint.pivot,
+        joint.values,
+        int(span[0]),
+        int(span[1]),
+        centre,
+        float(noise),
+        result.points,
+        result.error,
+        result.count,
+        result.normal,
+        result.gradient,
     )
     return result
 
 
-def adjust(tracks: Tracks, chosen: np.ndarray, joint: Joint, span: tuple[int, int], centre: np.ndarray, noise: float, steps: int) -> tuple[Joint, Explained]:
+def adjust(
+    tracks: Tracks,
+    chosen: np.ndarray,
+    joint: Joint,
+    span: tuple[int, int],
+    centre: np.ndarray,
+    noise: float,
+    steps: int,
+) -> tuple[Joint, Explained]:
     """Levenberg-Marquardt on the robust cost."""
     state, damping = explain(tracks, chosen, joint, span, centre, noise), 1e-4
     for _ in range(steps):
         step = -np.linalg.solve(damped(state.normal, damping), state.gradient)
         axis = Rotation.from_rotvec(step[:3]).apply(joint.axis)
-        trial = replace(joint, axis=axis, pivot=joint.pivot + step[3:_SHARED], values=joint.values + step[_SHARED:])
+        trial = replace(
+            joint,
+            axis=axis,
+            pivot=joint.pivot + step[3:_SHARED],
+            values=joint.values + step[_SHARED:],
+        )
         after = explain(tracks, chosen, trial, span, centre, noise)
         gain = state.cost(noise).sum() - after.cost(noise).sum()
         if gain > 0:
@@ -94,17 +137,35 @@ def _invert(matrix: np.ndarray, inverse: np.ndarray) -> None:
         for j in range(3):
             a, b, c, d = (i + 1) % 3, (i + 2) % 3, (j + 1) % 3, (j + 2) % 3
             inverse[i, j] = matrix[a, c] * matrix[b, d] - matrix[a, d] * matrix[b, c]
-    determinant = matrix[0, 0] * inverse[0, 0] + matrix[0, 1] * inverse[0, 1] + matrix[0, 2] * inverse[0, 2]
+    determinant = (
+        matrix[0, 0] * inverse[0, 0] + matrix[0, 1] * inverse[0, 1] + matrix[0, 2] * inverse[0, 2]
+    )
     for k in range(9):
         inverse[k // 3, k % 3] /= determinant
 
 
 @kernel
 def _explain(
-    chosen: np.ndarray, starts: np.ndarray, views: np.ndarray, directions: np.ndarray, eyes: np.ndarray, focal: float,
-    poses: np.ndarray, is_hinge: bool, axis: np.ndarray, pivot: np.ndarray, values: np.ndarray, low: int, high: int,
-    centre: np.ndarray, noise: float,
-    points: np.ndarray, error: np.ndarray, count: np.ndarray, normal: np.ndarray, gradient: np.ndarray,
+    chosen: np.ndarray,
+    starts: np.ndarray,
+    views: np.ndarray,
+    directions: np.ndarray,
+    eyes: np.ndarray,
+    focal: float,
+    poses: np.ndarray,
+    is_hinge: bool,
+    axis: np.ndarray,
+    pivot: np.ndarray,
+    values: np.ndarray,
+    low: int,
+    high: int,
+    centre: np.ndarray,
+    noise: float,
+    points: np.ndarray,
+    error: np.ndarray,
+    count: np.ndarray,
+    normal: np.ndarray,
+    gradient: np.ndarray,
 ) -> None:
     # Columns of `rows`: the point (3), the shared parameters (6), this view's value, the residual.
     rows, own = np.zeros((3, 11)), np.zeros((len(values), 11, 11))
@@ -118,10 +179,16 @@ def _explain(
         if count[n] < 2:
             continue
         middle, point = (first + last) // 2, points[n]
-        distance = np.sqrt((eyes[middle, 0] - centre[0]) ** 2 + (eyes[middle, 1] - centre[1]) ** 2 + (eyes[middle, 2] - centre[2]) ** 2)
+        distance = np.sqrt(
+            (eyes[middle, 0] - centre[0]) ** 2
+            + (eyes[middle, 1] - centre[1]) ** 2
+            + (eyes[middle, 2] - centre[2]) ** 2
+        )
         for i in range(3):
             for k in range(3):
-                point[k] += poses[middle, i, k] * (eyes[middle, i] + distance * directions[start + middle, i] - poses[middle, i, 3])
+                point[k] += poses[middle, i, k] * (
+                    eyes[middle, i] + distance * directions[start + middle, i] - poses[middle, i, 3]
+                )
         for iteration in range(3):  # the first is linear triangulation
             final = iteration == 2
             point_normal[:], pull[:], squares = 0.0, 0.0, 0.0
@@ -132,11 +199,20 @@ def _explain(
                 reach = np.sqrt(x * x + y * y + z * z) + 1e-9
                 u = x / reach, y / reach, z / reach
                 if iteration == 0:
-                    u, reach = (directions[start + v, 0], directions[start + v, 1], directions[start + v, 2]), distance
+                    u, reach = (
+                        (
+                            directions[start + v, 0],
+                            directions[start + v, 1],
+                            directions[start + v, 2],
+                        ),
+                        distance,
+                    )
                 for i in range(3):
                     rows[i, 10] = focal * (u[i] - directions[start + v, i])
                     if iteration == 0:
-                        rows[i, 10] = focal / reach * ((x, y, z)[i] - (x * u[0] + y * u[1] + z * u[2]) * u[i])
+                        rows[i, 10] = (
+                            focal / reach * ((x, y, z)[i] - (x * u[0] + y * u[1] + z * u[2]) * u[i])
+                        )
                     squares += rows[i, 10] ** 2
                     for k in range(3):
                         rows[i, k] = poses[v, i, k]
@@ -148,7 +224,9 @@ def _explain(
                         e = 1.0 * (k == 0), 1.0 * (k == 1), 1.0 * (k == 2)
                         for i in range(3):
                             if is_hinge:
-                                rows[i, 3 + k] = _cross(e, arm)[i] - _turned(poses, v, _cross(e, rest))[i]
+                                rows[i, 3 + k] = (
+                                    _cross(e, arm)[i] - _turned(poses, v, _cross(e, rest))[i]
+                                )
                                 rows[i, 6 + k] = e[i] - poses[v, i, k]
                             else:
                                 rows[i, 3 + k] = values[v] * _cross(e, a)[i]
@@ -165,17 +243,31 @@ def _explain(
                     for i in range(3):
                         rows[i, 10] += stray * u[i]
                 for j in range(3):
-                    pull[j] += rows[0, j] * rows[0, 10] + rows[1, j] * rows[1, 10] + rows[2, j] * rows[2, 10]
+                    pull[j] += (
+                        rows[0, j] * rows[0, 10]
+                        + rows[1, j] * rows[1, 10]
+                        + rows[2, j] * rows[2, 10]
+                    )
                     for k in range(3):
-                        point_normal[j, k] += rows[0, j] * rows[0, k] + rows[1, j] * rows[1, k] + rows[2, j] * rows[2, k]
+                        point_normal[j, k] += (
+                            rows[0, j] * rows[0, k]
+                            + rows[1, j] * rows[1, k]
+                            + rows[2, j] * rows[2, k]
+                        )
                 if columns == 10:
                     for j in range(3, 10):
                         for k in range(11):
-                            own[v, j, k] = rows[0, j] * rows[0, k] + rows[1, j] * rows[1, k] + rows[2, j] * rows[2, k]
+                            own[v, j, k] = (
+                                rows[0, j] * rows[0, k]
+                                + rows[1, j] * rows[1, k]
+                                + rows[2, j] * rows[2, k]
+                            )
             _invert(point_normal, inverse)
             if not final:
                 for j in range(3):
-                    point[j] -= inverse[j, 0] * pull[0] + inverse[j, 1] * pull[1] + inverse[j, 2] * pull[2]
+                    point[j] -= (
+                        inverse[j, 0] * pull[0] + inverse[j, 1] * pull[1] + inverse[j, 2] * pull[2]
+                    )
         error[n] = np.sqrt(squares / (count[n] - 1.5)) if squares < 1e12 else 1e6
         if noise == 0 or error[n] > 30 * noise:
             continue
@@ -193,9 +285,21 @@ def _explain(
                     normal[p, k if k < _SHARED else _SHARED + v] += weight * own[v, 3 + j, 3 + k]
         for j in range(_SHARED + last - first):
             p = j if j < _SHARED else j + first
-            x = weight * (coupling[p, 0] * inverse[0, 0] + coupling[p, 1] * inverse[1, 0] + coupling[p, 2] * inverse[2, 0])
-            y = weight * (coupling[p, 0] * inverse[0, 1] + coupling[p, 1] * inverse[1, 1] + coupling[p, 2] * inverse[2, 1])
-            z = weight * (coupling[p, 0] * inverse[0, 2] + coupling[p, 1] * inverse[1, 2] + coupling[p, 2] * inverse[2, 2])
+            x = weight * (
+                coupling[p, 0] * inverse[0, 0]
+                + coupling[p, 1] * inverse[1, 0]
+                + coupling[p, 2] * inverse[2, 0]
+            )
+            y = weight * (
+                coupling[p, 0] * inverse[0, 1]
+                + coupling[p, 1] * inverse[1, 1]
+                + coupling[p, 2] * inverse[2, 1]
+            )
+            z = weight * (
+                coupling[p, 0] * inverse[0, 2]
+                + coupling[p, 1] * inverse[1, 2]
+                + coupling[p, 2] * inverse[2, 2]
+            )
             gradient[p] -= x * pull[0] + y * pull[1] + z * pull[2]
             for k in range(_SHARED + last - first):
                 q = k if k < _SHARED else k + first

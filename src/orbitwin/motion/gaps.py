@@ -21,7 +21,12 @@ _POINTS = 300
 _DOUBTFUL = 0.35  # share of the points seen through
 
 
-def bridge_gaps(part: MovingPart, views: Sequence[DepthView | None], world_from_parent: np.ndarray, spacing: float) -> MovingPart:
+def bridge_gaps(
+    part: MovingPart,
+    views: Sequence[DepthView | None],
+    world_from_parent: np.ndarray,
+    spacing: float,
+) -> MovingPart:
     """`views` has, for each camera, its depth as if nothing moved."""
     joint, shifts = part.joint, _SHIFTS * _REACH[part.joint.is_hinge]
     stretch = np.cumsum([0, *(part.links < LEAST_LINKS)])
@@ -31,13 +36,21 @@ def bridge_gaps(part: MovingPart, views: Sequence[DepthView | None], world_from_
     through, costs = np.zeros((2, len(views), len(shifts)))
     for index, view in enumerate(views):
         if view and stretch[index] != main:
-            poses = world_from_parent[index] @ replace(joint, values=joint.values[index] + shifts).parent_from_child()
+            poses = (
+                world_from_parent[index]
+                @ replace(joint, values=joint.values[index] + shifts).parent_from_child()
+            )
             placed = np.concatenate([transform_points(pose, points) for pose in poses])
             beyond = view.beyond(placed).reshape(len(shifts), -1) / spacing
             through[index] = (beyond > 3).mean(1)
             sunken = (placed[:, 2] < -spacing).reshape(len(shifts), -1).mean(1)
             # Being hidden costs a little, or the part would hide in its parent.
-            costs[index] = through[index] + sunken + 0.3 * (beyond < -3).mean(1) - 0.5 * np.nan_to_num(np.exp(-(beyond**2) / 2)).mean(1)
+            costs[index] = (
+                through[index]
+                + sunken
+                + 0.3 * (beyond < -3).mean(1)
+                - 0.5 * np.nan_to_num(np.exp(-(beyond**2) / 2)).mean(1)
+            )
     costs[stretch == main] = np.where(_SHIFTS == 0, 0, np.inf)
     path = _cheapest_path(costs, np.diff(stretch) > 0)
     moved = replace(joint, values=-shifts[path[part.born]]).parent_from_child()
@@ -53,7 +66,9 @@ def _cheapest_path(costs: np.ndarray, may_jump: np.ndarray) -> np.ndarray:
     change = np.abs(_SHIFTS[:, None] - _SHIFTS)
     total, choices = costs[0], []
     for cost, jumps in zip(costs[1:], may_jump, strict=True):
-        options = total + (_JUMP_COST * (change + 3 * change**2) if jumps else np.where(change > 0, np.inf, 0))
+        options = total + (
+            _JUMP_COST * (change + 3 * change**2) if jumps else np.where(change > 0, np.inf, 0)
+        )
         choices.append(options.argmin(1))
         total = options.min(1) + cost
     path = [total.argmin()]

@@ -28,11 +28,18 @@ class Grower:
 
     def restless(self, first: int) -> np.ndarray:
         """The tracks that last through the window from view `first`, and move in it."""
-        lasting = self.moving[(self.tracks.first[self.moving] <= first) & (self.tracks.last[self.moving] >= first + WINDOW - 1)]
-        at_rest = explain(self.tracks, lasting, still(len(self.tracks.eyes)), (first, first + WINDOW), self.centre)
+        lasting = self.moving[
+            (self.tracks.first[self.moving] <= first)
+            & (self.tracks.last[self.moving] >= first + WINDOW - 1)
+        ]
+        at_rest = explain(
+            self.tracks, lasting, still(len(self.tracks.eyes)), (first, first + WINDOW), self.centre
+        )
         return lasting[at_rest.error > 1.5 * NOISE]
 
-    def seed(self, first: int, track: int, is_hinge: bool, rng: np.random.Generator) -> tuple[Joint, np.ndarray] | None:
+    def seed(
+        self, first: int, track: int, is_hinge: bool, rng: np.random.Generator
+    ) -> tuple[Joint, np.ndarray] | None:
         """The best joint, from several starts, for the tracks round `track`; and those that it fits."""
         span, middle, chosen = (first, first + WINDOW), first + WINDOW // 2, self.restless(first)
         ray = self.tracks.direction_in(middle, np.array([track]))[0]
@@ -44,7 +51,12 @@ class Grower:
         ramp = np.clip(np.arange(len(self.tracks.eyes)), first, span[1] - 1) - float(middle)
         fits = []
         for _ in range(_STARTS if is_hinge else _STARTS // 4):
-            joint = Joint(is_hinge, unit(rng.normal(size=3)), place + rng.normal(0, 0.25, 3), ramp * (0.06 if is_hinge else 0.01))
+            joint = Joint(
+                is_hinge,
+                unit(rng.normal(size=3)),
+                place + rng.normal(0, 0.25, 3),
+                ramp * (0.06 if is_hinge else 0.01),
+            )
             for noise in 10 * NOISE, 1.5 * NOISE:
                 joint, state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12)
             fits.append((state.cost(NOISE).sum(), joint, chosen[state.error < NOISE]))
@@ -59,7 +71,9 @@ class Grower:
             if len(members) < _LEAST_TRACKS:
                 return joint, members
             whole = (low, high) == (0, views)
-            joint, _ = adjust(self.tracks, members, joint, (low, high), self.centre, NOISE, 15 if whole else 3)
+            joint, _ = adjust(
+                self.tracks, members, joint, (low, high), self.centre, NOISE, 15 if whole else 3
+            )
             if whole:
                 return joint, members
             if low > 0:
@@ -69,7 +83,9 @@ class Grower:
                 high += 1
                 joint = self._extended(joint, near, (low, high), high - 1, high - 2)
 
-    def _members(self, joint: Joint, members: np.ndarray, span: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    def _members(
+        self, joint: Joint, members: np.ndarray, span: tuple[int, int]
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The tracks that surely move with the part; and all that could, as far as is known."""
         state = explain(self.tracks, self.moving, joint, span, self.centre)
         at_rest = explain(self.tracks, self.moving, still(len(joint.values)), span, self.centre)
@@ -79,7 +95,9 @@ class Grower:
         sure = fits & (state.count >= 3) & (at_rest.error > np.maximum(2 * state.error, NOISE))
         return self.moving[sure], self.moving[fits]
 
-    def _extended(self, joint: Joint, near: np.ndarray, span: tuple[int, int], view: int, known: int) -> Joint:
+    def _extended(
+        self, joint: Joint, near: np.ndarray, span: tuple[int, int], view: int, known: int
+    ) -> Joint:
         present = near[(self.tracks.first[near] <= view) & (self.tracks.last[near] >= view)]
         recent = max(span[0], view - 5), min(span[1], view + 6)
 
@@ -89,7 +107,19 @@ class Grower:
             return replace(joint, values=values)
 
         def votes(value: float, noise: float) -> float:
-            return float((1 / (1 + (explain(self.tracks, present, at(value), recent, self.centre).error / noise) ** 2)).sum())
+            return float(
+                (
+                    1
+                    / (
+                        1
+                        + (
+                            explain(self.tracks, present, at(value), recent, self.centre).error
+                            / noise
+                        )
+                        ** 2
+                    )
+                ).sum()
+            )
 
         if len(present) < _LEAST_VOTES:
             return at(joint.values[known])

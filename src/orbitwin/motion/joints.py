@@ -25,7 +25,10 @@ class Joint:
 
     def parent_from_child(self) -> np.ndarray:
         """[V, 4, 4]"""
-        poses, motion = np.tile(np.eye(4), (len(self.values), 1, 1)), np.outer(self.values, self.axis)
+        poses, motion = (
+            np.tile(np.eye(4), (len(self.values), 1, 1)),
+            np.outer(self.values, self.axis),
+        )
         if self.is_hinge:
             poses[:, :3, :3] = Rotation.from_rotvec(motion).as_matrix()
             motion = self.pivot - poses[:, :3, :3] @ self.pivot

@@ -14,7 +14,7 @@ from orbitwin.motion.adjust import explain, still
 from orbitwin.motion.gaps import bridge_gaps
 from orbitwin.motion.joints import MovingPart, world_from_parts
 from orbitwin.motion.search import find_moving_parts
-from orbitwin.motion.tracks import Tracks, track_points
+from orbitwin.motion.tracks import Tracks, track_object
 from orbitwin.perception.depth import DepthView, view_from
 
 _FILM_AGAIN = (
@@ -37,32 +37,56 @@ class Motion:
 
 
 def observe_motion(
-    source: Source, frames: Sequence[Frame], cameras: Sequence[Camera], wide_views: Sequence[DepthView],
-    found: Discovery, wanted: int | None, seed: int,
+    source: Source,
+    frames: Sequence[Frame],
+    cameras: Sequence[Camera],
+    wide_views: Sequence[DepthView],
+    found: Discovery,
+    wanted: int | None,
+    seed: int,
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
-    tracks = track_points(source, frames, cameras, wide_views, found.box)
-    return explain_tracks(tracks, [view_from(camera, wide_views) for camera in cameras], found, wanted, seed)
+    tracks = track_object(source, frames, cameras, wide_views, found.box)
+    return explain_tracks(
+        tracks, [view_from(camera, wide_views) for camera in cameras], found, wanted, seed
+    )
 
 
-def explain_tracks(tracks: Tracks, views: Sequence[DepthView | None], found: Discovery, wanted: int | None, seed: int) -> Motion:
+def explain_tracks(
+    tracks: Tracks,
+    views: Sequence[DepthView | None],
+    found: Discovery,
+    wanted: int | None,
+    seed: int,
+) -> Motion:
     parts: list[MovingPart] = []
     for part in find_moving_parts(tracks, found.box, wanted, seed):
-        world_from_parent = world_from_parts([known.joint for known in parts], len(views))[part.joint.parent]
+        world_from_parent = world_from_parts([known.joint for known in parts], len(views))[
+            part.joint.parent
+        ]
         parts.append(bridge_gaps(part, views, world_from_parent, found.spacing))
     _check_explained(tracks, parts, found)
     if len(parts) < (wanted or 0):
-        raise ScanError(f"The motion shows {len(parts) + 1} parts, fewer than were asked for. {_FILM_AGAIN}")
+        raise ScanError(
+            f"The motion shows {len(parts) + 1} parts, fewer than were asked for. {_FILM_AGAIN}"
+        )
     trusted = ~np.any([np.zeros(len(views), bool), *(part.doubtful for part in parts)], axis=0)
     if trusted.mean() < _LEAST_TRUSTED:
-        raise ScanError(f"A moving part was lost in {1 - trusted.mean():.0%} of the key frames. {_FILM_AGAIN}")
+        raise ScanError(
+            f"A moving part was lost in {1 - trusted.mean():.0%} of the key frames. {_FILM_AGAIN}"
+        )
     return Motion(_starting_at_zero(parts), trusted)
 
 
 def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) -> None:
     views, everything = len(tracks.eyes), np.arange(len(tracks))
     poses = world_from_parts([part.joint for part in parts], views)
-    errors = [explain(tracks.seen_from(pose), everything, still(views), (0, views), found.box.centre).error for pose in poses]
+    errors = [
+        explain(
+            tracks.seen_from(pose), everything, still(views), (0, views), found.box.centre
+        ).error
+        for pose in poses
+    ]
     if len(tracks) and np.median(np.min(errors, axis=0)) > _MOST_ERROR_PX:
         raise ScanError(
             "Most points near the object move in a way that neither the cameras nor a joint "
@@ -82,6 +106,11 @@ def _starting_at_zero(parts: list[MovingPart]) -> list[MovingPart]:
     for part, joint, pose in zip(parts, joints, first, strict=True):
         values = joint.values - joint.values[0]
         sign = 1 if values.max() >= -values.min() else -1
-        joint = replace(joint, axis=sign * pose[:3, :3] @ joint.axis, pivot=transform_points(pose, joint.pivot), values=sign * values)
+        joint = replace(
+            joint,
+            axis=sign * pose[:3, :3] @ joint.axis,
+            pivot=transform_points(pose, joint.pivot),
+            values=sign * values,
+        )
         rebased.append(replace(part, joint=joint, points=transform_points(pose, part.points)))
     return rebased

@@ -14,7 +14,8 @@ from orbitwin.settings import MAX_PARTS
 
 _SEEDS, _GROWN = 40, 4  # for each round and parent
 _LEAST_GAIN = 100.0  # observations explained
-_LEAST_SWING, _LEAST_SLIDE = np.radians(8), 0.03
+_LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
+_LEAST_SWING, _LEAST_SLIDE = np.radians(8), 0.05
 _HELD_OUT = 4  # every so many tracks
 _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do better than one
 _CHAIN_MARGIN = 1.5  # a joint on the base is the simpler story
@@ -40,8 +41,11 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
             for parent, pose in enumerate(poses)
             if (guess := _best_guess(tracks.seen_from(pose), known, box, rng))
         ]
-        best = max(guesses, key=lambda g: g.gain / (_CHAIN_MARGIN if g.joint.parent else 1), default=None)
-        if best is None or best.gain < _LEAST_GAIN * (0.3 if len(found) < (wanted or 0) else 1):
+        best = max(
+            guesses, key=lambda g: g.gain / (_CHAIN_MARGIN if g.joint.parent else 1), default=None
+        )
+        least = max([_LEAST_GAIN, *(_LEAST_SHARE * guess.gain for guess in found)])
+        if best is None or best.gain < least * (0.3 if len(found) < (wanted or 0) else 1):
             break
         own = tracks.seen_from(poses[best.joint.parent])
         same = [k for k, guess in enumerate(found) if _is_same_hinge(guess.joint, best.joint)]
@@ -57,16 +61,22 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
     return [_finished(tracks.seen_from(poses[guess.joint.parent]), guess, box) for guess in found]
 
 
-def _best_guess(tracks: Tracks, known: Explained, box: Box, rng: np.random.Generator) -> _Guess | None:
+def _best_guess(
+    tracks: Tracks, known: Explained, box: Box, rng: np.random.Generator
+) -> _Guess | None:
     views = len(tracks.eyes)
     moving = np.flatnonzero(known.error > 1.5 * NOISE)
     grower = Grower(tracks, moving[moving % _HELD_OUT > 0], box.centre)
-    openings = [(first, track) for first in range(views - WINDOW + 1) for track in grower.restless(first)]
+    openings = [
+        (first, track) for first in range(views - WINDOW + 1) for track in grower.restless(first)
+    ]
     best: dict[bool, _Guess] = {}
     grown = 0
     for opening in rng.permutation(len(openings))[:_SEEDS]:
         first, track = openings[opening]
-        seeds = [seed for is_hinge in (True, False) if (seed := grower.seed(first, track, is_hinge, rng))]
+        seeds = [
+            seed for is_hinge in (True, False) if (seed := grower.seed(first, track, is_hinge, rng))
+        ]
         for joint, members in seeds:
             joint, members = grower.grow(joint, members, first)
             state = explain(tracks, moving, joint, (0, views), box.centre)
@@ -89,7 +99,9 @@ def _best_guess(tracks: Tracks, known: Explained, box: Box, rng: np.random.Gener
 
 def _is_plausible(joint: Joint, points: np.ndarray, box: Box) -> bool:
     """Whether the part moves enough to tell, and hangs on the object."""
-    if len(points) < 12 or np.ptp(joint.values) < (_LEAST_SWING if joint.is_hinge else _LEAST_SLIDE):
+    if len(points) < 12 or np.ptp(joint.values) < (
+        _LEAST_SWING if joint.is_hinge else _LEAST_SLIDE
+    ):
         return False
     lever = np.linalg.norm(np.cross(points - joint.pivot, joint.axis), axis=1)
     if joint.is_hinge and lever.min() > max(0.4, 2 * np.ptp(lever)):
@@ -102,14 +114,29 @@ def _is_same_hinge(a: Joint, b: Joint) -> bool:
     if not (a.is_hinge and b.is_hinge and a.parent == b.parent):
         return False
     nearest = b.pivot - (b.pivot @ b.axis) * b.axis
-    return bool(abs(a.axis @ b.axis) > 0.99 and np.linalg.norm(np.cross(nearest - a.pivot, a.axis)) < 0.06)
+    return bool(
+        abs(a.axis @ b.axis) > 0.99 and np.linalg.norm(np.cross(nearest - a.pivot, a.axis)) < 0.06
+    )
 
 
 def _merged(tracks: Tracks, a: _Guess, b: _Guess, box: Box) -> _Guess:
-    changes = np.diff(a.joint.values), np.sign(a.joint.axis @ b.joint.axis) * np.diff(b.joint.values)
-    values = np.cumsum([0, *np.where(_links(tracks, a.members) >= _links(tracks, b.members), *changes)])
+    changes = (
+        np.diff(a.joint.values),
+        np.sign(a.joint.axis @ b.joint.axis) * np.diff(b.joint.values),
+    )
+    values = np.cumsum(
+        [0, *np.where(_links(tracks, a.members) >= _links(tracks, b.members), *changes)]
+    )
     members = np.union1d(a.members, b.members)
-    joint, _ = adjust(tracks, members, replace(a.joint, values=values), (0, len(values)), box.centre, 2 * NOISE, 20)
+    joint, _ = adjust(
+        tracks,
+        members,
+        replace(a.joint, values=values),
+        (0, len(values)),
+        box.centre,
+        2 * NOISE,
+        20,
+    )
     return replace(a, joint=joint, members=members)
 
 
@@ -129,8 +156,16 @@ def _finished(tracks: Tracks, guess: _Guess, box: Box) -> MovingPart:
     state = explain(tracks, members, joint, span, box.centre, NOISE)
     spread = np.median(state.error) ** 2 * np.linalg.inv(damped(state.normal, 0))
     across = np.eye(3) - np.outer(joint.axis, joint.axis)
-    axis_error, pivot_error = (float(np.sqrt(abs(np.trace(across @ spread[k : k + 3, k : k + 3] @ across)))) for k in (0, 3))
+    axis_error, pivot_error = (
+        float(np.sqrt(abs(np.trace(across @ spread[k : k + 3, k : k + 3] @ across))))
+        for k in (0, 3)
+    )
     return MovingPart(
-        joint, state.points[fitting], tracks.first[members[fitting]], _links(tracks, members[fitting]),
-        np.zeros(span[1], bool), float(np.degrees(axis_error)), pivot_error * joint.is_hinge,
+        joint,
+        state.points[fitting],
+        tracks.first[members[fitting]],
+        _links(tracks, members[fitting]),
+        np.zeros(span[1], bool),
+        float(np.degrees(axis_error)),
+        pivot_error * joint.is_hinge,
     )

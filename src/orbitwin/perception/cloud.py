@@ -11,8 +11,10 @@ from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import group_means, voxel_groups
+from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth
+from orbitwin.perception.regions import Outskirts, reaching_in
 from orbitwin.settings import CloudSettings
 from orbitwin.threads import in_parallel
 
@@ -29,6 +31,16 @@ class Cloud:
     features: np.ndarray  # [N, 384]
     voxel: float  # the points' spacing
     views: list[DepthView]  # whole frames, small
+    outskirts: list[Outskirts]  # of the views that have features
+
+    def moved(self, new_from_world: np.ndarray) -> "Cloud":
+        return Cloud(
+            transform_points(new_from_world, self.points),
+            self.features,
+            self.voxel * np.cbrt(np.linalg.det(new_from_world)),
+            [view.moved(new_from_world) for view in self.views],
+            [seen.moved(new_from_world) for seen in self.outskirts],
+        )
 
 
 def build_cloud(
@@ -54,14 +66,20 @@ def build_cloud(
     voxel = float(distance * field_of_view / _VOXELS)
     reach = distance * min(_REACH, field_of_view)
     points = _pooled(views, gaze, reach, voxel)
+    points = points[~_seen_through(points, views, voxel)]
     described = [views[k] for k in orbit.spread_out(pinholes, settings.feature_views)]
-    features, seen = _mean_features(points, described, describe, voxel)
+    grids = [describe(view.image) for view in progress.track(described, "features")]
+    features, seen = _mean_features(points, described, grids, voxel)
     if seen.sum() < _MIN_POINTS:
         raise ScanError(
             "The frames show too little depth where the camera looks. Walk round one object, keep "
             "it in the middle of the picture, and let nothing else move."
         )
-    return Cloud(points[seen], features[seen].astype(np.float16), voxel, views)
+    outer = [
+        Outskirts(view.camera, patches)
+        for view, patches in zip(described, reaching_in(grids, seed), strict=True)
+    ]
+    return Cloud(points[seen], features[seen].astype(np.float16), voxel, views, outer)
 
 
 def _whole_frame(camera: Camera) -> Camera:
@@ -83,15 +101,20 @@ def _pooled(views: list[DepthView], gaze: np.ndarray, reach: float, voxel: float
     return group_means(groups, points)[finders >= _MIN_VIEWS]
 
 
+def _seen_through(points: np.ndarray, views: list[DepthView], voxel: float) -> np.ndarray:
+    """The ghosts that a moving lid or hand leaves where it rested or seemed to."""
+    beyond = np.array(list(in_parallel(lambda view: view.beyond(points) / voxel, views)))
+    return (beyond > 4).sum(0) > 2 + 0.5 * (np.abs(beyond) < 1.5).sum(0)
+
+
 def _mean_features(
     points: np.ndarray,
     views: list[DepthView],
-    describe: Callable[[np.ndarray], np.ndarray],
+    grids: list[np.ndarray],
     voxel: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    grids, owners, patches, start = [], [], [], 0
-    for view in progress.track(views, "features"):
-        grid = describe(view.image)
+    owners, patches, start = [], [], 0
+    for view, grid in zip(views, grids, strict=True):
         pixels, depth = view.depth_camera.project(points)
         inside = np.flatnonzero(view.depth_camera.contains(pixels, depth))
         column, row = pixels[inside].astype(int).T
@@ -99,11 +122,9 @@ def _mean_features(
         column, row = (pixels[visible] / view.depth_camera.size * grid.shape[1::-1]).astype(int).T
         owners.append(visible)
         patches.append(start + row * grid.shape[1] + column)
-        grids.append(grid.reshape(-1, grid.shape[2]))
-        start += len(grids[-1])
+        start += grid[..., 0].size
     owner, patch = np.concatenate(owners), np.concatenate(patches)
     counts = np.bincount(owner, minlength=len(points))
     shares = (1 / counts[owner]).astype(np.float32)
-    return csr_array((shares, (owner, patch)), (len(points), start)) @ np.concatenate(
-        grids
-    ), counts > 0
+    keys = np.concatenate([grid.reshape(-1, grid.shape[2]) for grid in grids])
+    return csr_array((shares, (owner, patch)), (len(points), start)) @ keys, counts > 0

@@ -50,7 +50,14 @@ class DepthView:
 
 def view_from(camera: Camera, views: Sequence[DepthView]) -> DepthView | None:
     """The view that was made from the same frame as `camera`, if there is one."""
-    return next((view for view in views if np.allclose(view.camera.world_from_camera, camera.world_from_camera)), None)
+    return next(
+        (
+            view
+            for view in views
+            if np.allclose(view.camera.world_from_camera, camera.world_from_camera)
+        ),
+        None,
+    )
 
 
 def measure_depth(

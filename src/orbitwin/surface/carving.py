@@ -33,15 +33,19 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
     field = Field.empty(boxes, voxel, band.WIDTH)
     for index, part in enumerate(scene.parts):
         values = field.values[field.cells(index)]
-        cells = np.indices(values.shape[:3], np.float32).reshape(3, -1).T + field.bounds[index, 0]
+        cells = np.indices(values.shape[:3], np.float32).reshape(3, -1).T + field.bounds[
+            index, 0
+        ].astype(np.float32)
         points = transform_points(field.grid_from_part(index), part.points)
-        reach = (points @ _HULL_SIDES.T).max(0) + _HULL_MARGIN * diagonal / voxel
-        in_hull = np.ones(len(cells), bool)
-        for side, limit in zip(_HULL_SIDES, reach, strict=True):
-            in_hull &= (cells @ side <= limit) | (standing[index] and side[2] < 0)
+        world_from_grid = part.world_from_part @ np.linalg.inv(field.grid_from_part(index))
+        in_hull = _in_hull(
+            cells, points, _HULL_MARGIN * diagonal / voxel, standing[index], index > 0
+        )
+        if scene.has_ground and not standing[index]:
+            for height in world_from_grid[::4, 2]:
+                in_hull &= cells @ height[:3] + height[3] > 0
         votes = np.zeros((in_hull.sum(), 7), np.float32)
         voters = cells[in_hull].astype(np.float32)
-        world_from_grid = part.world_from_part @ np.linalg.inv(field.grid_from_part(index))
         for view, depth, pose in zip(scene.views, depths, world_from_grid, strict=True):
             camera = view.depth_camera
             projection = camera.matrix @ (camera.camera_from_world @ pose)[:3]
@@ -83,6 +87,21 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
             votes[:, 4:] / np.maximum(255 * colour_weight, 1e-6)[:, None]
         )
     return field
+
+
+def _in_hull(
+    cells: np.ndarray, points: np.ndarray, margin: float, stands: bool, moves: bool
+) -> np.ndarray:
+    sides = np.vstack([_HULL_SIDES, _HULL_SIDES @ np.linalg.eigh(np.cov(points.T))[1].T])
+    # A moving part's cloud has strays, and a few would make a wedge of a flat lid.
+    reach = np.quantile(points @ sides.T, 0.99 if moves else 1, axis=0) + margin / (
+        1.5 if moves else 1
+    )
+    inside = np.ones(len(cells), bool)
+    for side, limit in zip(sides.astype(np.float32), reach, strict=True):
+        if not (stands and side[2] < -0.1):
+            inside &= cells @ side <= limit
+    return inside
 
 
 def _without_weak_pits(emptiness: np.ndarray, views: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """From a part's field to a closed mesh with no floaters and no inner shells."""
 
-
 import numpy as np
 from scipy import ndimage
 from skimage.measure import marching_cubes

@@ -41,10 +41,16 @@ class TexturedMesh:
 
 
 def bake(
-    meshes: Sequence[Triangles], world_from_parts: np.ndarray, cameras: Sequence[Camera], read: Callable[[int], np.ndarray], side: int
+    meshes: Sequence[Triangles],
+    world_from_parts: np.ndarray,
+    cameras: Sequence[Camera],
+    read: Callable[[int], np.ndarray],
+    side: int,
 ) -> TexturedMesh:
     """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives a camera's picture."""
-    mesh = trimesh.util.concatenate([trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes])
+    mesh = trimesh.util.concatenate(
+        [trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes]
+    )
     parts = np.repeat(np.arange(len(meshes)), [len(m.vertices) for m in meshes])
     vertices, faces, normals = map(np.array, (mesh.vertices, mesh.faces, mesh.vertex_normals))
     tolerance = _DEPTH_TOLERANCE * mesh.scale
@@ -95,7 +101,13 @@ def bake(
     texture = _spread_into_gutters(texture, texels.covered)
     seen_share = float(mesh.area_faces @ seen[faces].mean(1) / mesh.area)
     return TexturedMesh(
-        vertices[originals], normals[originals], parts[originals], atlas_faces, uv, texture, seen_share
+        vertices[originals],
+        normals[originals],
+        parts[originals],
+        atlas_faces,
+        uv,
+        texture,
+        seen_share,
     )
 
 

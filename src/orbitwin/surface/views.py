@@ -1,19 +1,21 @@
 """The views that the surface is fitted to: close cuts round the box, with fine depth."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth, view_from
+from orbitwin.perception.regions import Outskirts
 from orbitwin.settings import ViewSettings
 from orbitwin.surface.field import Part, swept_points
-from orbitwin.surface.parts import separate
+from orbitwin.surface.parts import separate, without_hands
 from orbitwin.threads import in_parallel
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
@@ -27,13 +29,22 @@ class CloseUps:
 
 
 def close_ups(
-    cameras: Sequence[Camera], usable: np.ndarray, read: Callable[[int], np.ndarray], parts: Sequence[Part],
-    wide_views: Sequence[DepthView], spacing: float, settings: ViewSettings, seed: int,
+    cameras: Sequence[Camera],
+    usable: np.ndarray,
+    read: Callable[[int], np.ndarray],
+    parts: Sequence[Part],
+    wide_views: Sequence[DepthView],
+    outskirts: Sequence[Outskirts],
+    spacing: float,
+    settings: ViewSettings,
+    seed: int,
 ) -> CloseUps:
     """`parts` have a pose for each camera, and `read` gives its picture."""
     points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
-    holding = np.flatnonzero(usable & [camera.contains(*camera.project(points)).mean() > 0.15 for camera in cameras])
+    holding = np.flatnonzero(
+        usable & [camera.contains(*camera.project(points)).mean() > 0.15 for camera in cameras]
+    )
     chosen = holding[orbit.spread_out([cameras[k] for k in holding], settings.views)]
 
     def cut(view: int) -> tuple[np.ndarray, Camera]:
@@ -53,6 +64,13 @@ def close_ups(
     posed = [Part(part.points, part.world_from_part[chosen]) for part in parts]
     if len(parts) > 1:
         views, posed = separate(views, posed, spacing, seed)
+        positions = KDTree([camera.position for camera in cameras])
+        described = positions.query([seen.camera.position for seen in outskirts])[1]
+        for index, part in enumerate(parts[1:], 1):
+            sightings = list(zip(outskirts, part.world_from_part[described], strict=True))
+            posed[index] = replace(
+                posed[index], points=without_hands(posed[index], sightings, spacing)
+            )
     return CloseUps(chosen, views, posed)
 
 

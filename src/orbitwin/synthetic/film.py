@@ -53,10 +53,10 @@ def walk_round(
     return cameras
 
 
-def shoot(stage: Stage, camera: Camera, exposure: float = 1.0) -> Shot:
+def shoot(stage: Stage, camera: Camera, frame: int = 0, exposure: float = 1.0) -> Shot:
     shapes = np.array(
         [
-            [*s.shape_from_world[:3].ravel(), *s.half_size, s.radius, *s.colour]
+            [*stage.shape_from_world(s, frame)[:3].ravel(), *s.half_size, s.radius, *s.colour]
             for s in (*stage.shapes, *stage.clutter)
         ]
     )
@@ -76,7 +76,7 @@ def shoot(stage: Stage, camera: Camera, exposure: float = 1.0) -> Shot:
 
 def write_video(stage: Stage, cameras: Sequence[Camera], path: Path) -> None:
     shots = in_parallel(
-        lambda k: shoot(stage, cameras[k], 1 + 0.08 * np.sin(k / 9)).image, range(len(cameras))
+        lambda k: shoot(stage, cameras[k], k, 1 + 0.08 * np.sin(k / 9)).image, range(len(cameras))
     )
     with av.open(path, "w") as container:
         stream = container.add_stream("libx264", FRAMES_PER_SECOND, {"crf": "17", "preset": "fast"})
@@ -168,7 +168,8 @@ def _trace(
                 (shapes[s, 16], shapes[s, 17], shapes[s, 18]),
                 max(nx * sx + ny * sy + nz * sz, 0),
             )
-            pattern = 0.3 * _mottle(noise, 11 * x, 11 * y, 11 * z)
+            u, v, w = _local(shapes, s, x, y, z, 1.0)
+            pattern = 0.3 * _mottle(noise, 11 * u + 3 * s, 11 * v, 11 * w)
         elif floor < wall:
             colour, lit, pattern = (
                 (0.62, 0.5, 0.38),

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.transforms import compose, transform_points
+from orbitwin.motion.joints import Joint, world_from_parts
 
 Triple = tuple[float, float, float]
 
@@ -19,6 +20,7 @@ class Shape:
     radius: float
     colour: Triple
     turn_deg: Triple = (0, 0, 0)  # about X, Y, then Z
+    part: int = 0
 
     @property
     def shape_from_world(self) -> np.ndarray:
@@ -41,9 +43,16 @@ class Stage:
     shapes: tuple[Shape, ...]
     clutter: tuple[Shape, ...] = ()
     has_floor: bool = True
+    joints: tuple[Joint, ...] = ()  # with a value for each frame
+
+    def shape_from_world(self, shape: Shape, frame: int) -> np.ndarray:
+        if not shape.part:
+            return shape.shape_from_world
+        poses = world_from_parts(self.joints, len(self.joints[0].values))
+        return shape.shape_from_world @ np.linalg.inv(poses[shape.part, frame])
 
     def distance(self, points: np.ndarray) -> np.ndarray:
-        """Signed, to the object alone."""
+        """Signed, to the object alone, with its joints at 0."""
         return np.min([shape.distance(points) for shape in self.shapes], axis=0)
 
 
@@ -78,3 +87,40 @@ def robot_on_table() -> Stage:
         Shape((-0.9, 0.9, 0.13), (0, 0, 0), 0.13, (0.8, 0.75, 0.2)),
     )
     return Stage((*trunk, *pairs), clutter)
+
+
+def chest_on_table(frames: int) -> Stage:
+    """An open box whose lid swings up and down twice."""
+    wood, lid = (0.3, 0.5, 0.75), (0.9, 0.65, 0.3)
+    walls = [
+        shape
+        for side in (-1, 1)
+        for shape in (
+            Shape((0, 0.25 * side, 0.2), (0.38, 0.015, 0.19), 0.01, wood),
+            Shape((0.365 * side, 0, 0.2), (0.015, 0.25, 0.19), 0.01, wood),
+        )
+    ]
+    floor = Shape((0, 0, 0.1), (0.36, 0.24, 0.09), 0.01, wood)
+    top = Shape((0, 0, 0.44), (0.38, 0.265, 0.025), 0.01, lid, part=1)
+    hinge = Joint(
+        True, np.array([-1.0, 0, 0]), np.array([0, 0.275, 0.405]), 1.4 * _swings(frames, 2)
+    )
+    return Stage((*walls, floor, top), robot_on_table().clutter, joints=(hinge,))
+
+
+def arm_on_table(frames: int) -> Stage:
+    """Three links in a chain: a post, a boom that swivels on it, and a paddle that nods."""
+    shapes = (
+        Shape((0, 0, 0.2), (0.16, 0.16, 0.18), 0.02, (0.3, 0.5, 0.75)),
+        Shape((0.08, 0, 0.52), (0.26, 0.1, 0.09), 0.02, (0.9, 0.65, 0.3), part=1),
+        Shape((0.3, 0, 0.82), (0.04, 0.15, 0.16), 0.02, (0.4, 0.8, 0.45), part=2),
+    )
+    swivel = Joint(True, np.array([0.0, 0, 1]), np.zeros(3), 1.1 * _swings(frames, 1.5))
+    nod = Joint(
+        True, np.array([0.0, 1, 0]), np.array([0.3, 0, 0.64]), 0.8 * _swings(frames, 2.5), 1
+    )
+    return Stage(shapes, joints=(swivel, nod))
+
+
+def _swings(frames: int, count: float) -> np.ndarray:
+    return np.sin(np.pi * count * np.arange(frames) / frames) ** 2

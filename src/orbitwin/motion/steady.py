@@ -1,0 +1,89 @@
+"""Cameras for a video in which a moving part has misled the usual solve.
+
+A lid or screen can hold most of a frame's features, and the cameras then follow it. Here they are
+solved again from long tracks near the frames' edges, then from all tracks that hold still for those.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from orbitwin import progress
+from orbitwin.cameras.problem import Problem, Solution
+from orbitwin.cameras.solve import run_colmap
+from orbitwin.capture.key_frames import KeyFrames
+from orbitwin.capture.source import Source
+from orbitwin.geometry import orbit
+from orbitwin.motion.adjust import explain, still
+from orbitwin.motion.tracks import Sighting, in_space
+from orbitwin.perception.tracking import Follower, follow
+
+_SUSPECT_ERROR = 0.0006  # of the frames' diagonal
+_STILL_PX = 1.5
+_CLEARLY_MORE = 1.2  # tracks close no loop, so their cameras must be clearly better
+_SPACING = 8
+_GAPS = 1, 2, 4, 7
+
+
+def steadied(solution: Solution, source: Source, keys: KeyFrames, seed: int) -> Solution:
+    size = solution.cameras[0].size
+    if solution.error_px < _SUSPECT_ERROR * np.hypot(*size):
+        return solution
+    progress.say("  the cameras fit loosely; checking them against long tracks")
+    follower, sightings = Follower(_SPACING), []
+    for _, tracked_size in follow(
+        source, [keys.frames[k] for k in solution.placed], size.max(), follower
+    ):
+        follower.add_points(np.ones(tracked_size[::-1], np.uint8))
+        sightings.append(Sighting(follower.names, follower.pixels / tracked_size))
+    names = np.concatenate([sighting.names for sighting in sightings])
+    central = np.concatenate(
+        [(np.abs(s.places - (0.5, 0.4)) < (0.22, 0.4)).all(1) for s in sightings]
+    )
+    lengths = np.bincount(names)
+    outer = np.bincount(names, central) < 0.3 * lengths
+
+    def holding_still(trial: Solution) -> np.ndarray:
+        tracks, kept = in_space(sightings, trial.cameras)
+        views, held = len(sightings), np.zeros(len(lengths), bool)
+        error = explain(
+            tracks,
+            np.arange(len(tracks)),
+            still(views),
+            (0, views),
+            orbit.gaze_point(trial.cameras),
+        ).error
+        held[kept[error < _STILL_PX]] = True
+        return held
+
+    best, most, used = solution, _CLEARLY_MORE * lengths[holding_still(solution)].sum(), outer
+    for _ in range(2):
+        trial = _solved(sightings, used, size, seed)
+        if len(trial.placed) < len(sightings):
+            break
+        held = holding_still(trial)
+        if lengths[held].sum() > most:
+            best, most = replace(trial, placed=solution.placed), lengths[held].sum()
+        used = held & (outer | (lengths >= 8))
+    return best
+
+
+def _solved(sightings: list[Sighting], used: np.ndarray, size: np.ndarray, seed: int) -> Solution:
+    views = len(sightings)
+    names = [sighting.names[used[sighting.names]] for sighting in sightings]
+    pixels = [(s.places[used[s.names]] * size).astype(np.float32) for s in sightings]
+    pairs = [(i, i + gap) for gap in _GAPS for i in range(views - gap)]
+    shared = (np.intersect1d(names[i], names[j], return_indices=True)[1:] for i, j in pairs)
+    matches = [np.column_stack(indices).astype(np.uint32) for indices in shared]
+    return run_colmap(
+        Problem(
+            np.tile(size, (views, 1)),
+            np.zeros(views, int),
+            np.zeros(views),
+            pixels,
+            np.array(pairs),
+            matches,
+            True,
+            seed,
+        )
+    )

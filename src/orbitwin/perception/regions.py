@@ -1,0 +1,60 @@
+"""Kinds of thing in the frames, by their DINOv2 keys, and which kinds reach in from outside.
+
+A hand comes in from the frame's edge, as the table and the wall do; the object's own surfaces stay
+within the frame. That tells a hand from the lid that it holds, whatever its colour.
+"""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+from scipy.cluster.vq import kmeans2
+
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import unit
+
+_KINDS = 14
+_LEAST_PATCHES = 4
+_LEAST_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Outskirts:
+    camera: Camera
+    patches: np.ndarray  # [h, w]: true where the frame shows something that reaches in
+
+    def moved(self, new_from_world: np.ndarray) -> "Outskirts":
+        return Outskirts(self.camera.moved(new_from_world), self.patches)
+
+    def cover(self, points: np.ndarray) -> np.ndarray:
+        """Whether each point lies in such a patch, or outside the frame."""
+        pixels, depth = self.camera.project(points)
+        column, row = (
+            (np.clip(pixels / self.camera.size, 0, 0.999) * self.patches.shape[::-1]).astype(int).T
+        )
+        return self.patches[row, column] | ~self.camera.contains(pixels, depth)
+
+
+def reaching_in(grids: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
+    """For each grid of keys [h, w, C], the patches of a kind that mostly touches the frame's edge."""
+    keys = np.concatenate([grid.reshape(-1, grid.shape[2]) for grid in grids])
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # a kind may stay empty
+        labels = kmeans2(
+            unit(keys - keys.mean(0)), _KINDS, minit="++", rng=np.random.default_rng(seed)
+        )[1]
+    ends = np.cumsum([grid[..., 0].size for grid in grids])[:-1]
+    kinds = [
+        own.reshape(grid.shape[:2]) for own, grid in zip(np.split(labels, ends), grids, strict=True)
+    ]
+    present, touching = np.zeros((2, _KINDS))
+    for picture in kinds:
+        for kind in range(_KINDS):
+            regions = ndimage.label(picture == kind, np.ones((3, 3)))[0]
+            sizes = np.bincount(regions.ravel())[1:]
+            if sizes.max(initial=0) >= _LEAST_PATCHES:
+                largest = regions == sizes.argmax() + 1
+                present[kind] += 1
+                touching[kind] += largest.sum() > largest[1:-1, 1:-1].sum()
+    return [(touching > _LEAST_SHARE * present)[picture] for picture in kinds]

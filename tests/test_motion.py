@@ -1,0 +1,105 @@
+"""Joints from tracks of known points, with noise, stray tracks and gaps."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.spatial.transform import Rotation
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.motion.adjust import explain
+from orbitwin.motion.joints import Joint, world_from_parts
+from orbitwin.motion.search import find_moving_parts
+from orbitwin.motion.tracks import Sighting, in_space
+from orbitwin.synthetic import film, scenes
+
+VIEWS = 40
+BOX = Box(np.array([-0.5, -0.5, 0]), np.array([0.5, 0.5, 1]))
+CAMERAS = film.walk_round(VIEWS, (800, 600), 250)
+DRAWER = Joint(
+    False, unit(np.array([0.3, -1, 0])), np.zeros(3), 0.3 * np.sin(np.arange(VIEWS) / 6) ** 2
+)
+
+
+def tracks_of(stage, rng, noise=0.25, strays=0.1):
+    poses, rows = world_from_parts(stage.joints, VIEWS), []
+    for name in range(1500):
+        shape = stage.shapes[name % len(stage.shapes)]
+        point = shape.centre + rng.uniform(-1, 1, 3) * shape.half_size
+        drift = rng.normal(0, 3, 2) * (rng.random() < strays)
+        first = rng.integers(-6, VIEWS)
+        for view in range(max(first, 0), min(first + rng.integers(4, 12), VIEWS)):
+            pixel = CAMERAS[view].project(transform_points(poses[shape.part, view], point[None]))[
+                0
+            ][0]
+            rows.append(
+                (
+                    view,
+                    name,
+                    *(pixel + rng.normal(0, noise, 2) + drift * (view - first)) / (800, 600),
+                )
+            )
+    table = np.array(rows)
+    seen = [table[table[:, 0] == view] for view in range(VIEWS)]
+    return in_space([Sighting(own[:, 1].astype(int), own[:, 2:]) for own in seen], CAMERAS)[0]
+
+
+def with_drawer():
+    chest = scenes.chest_on_table(VIEWS)
+    return replace(chest, joints=(DRAWER,))
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [scenes.chest_on_table(VIEWS), scenes.arm_on_table(VIEWS), with_drawer()],
+    ids=["lid", "arm", "drawer"],
+)
+def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
+    joints = [part.joint for part in find_moving_parts(tracks_of(stage, rng), BOX, None, 0)]
+
+    assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
+    start = world_from_parts(joints, VIEWS)[:, 0]
+    for found, true in zip(joints, stage.joints, strict=True):
+        pose = start[found.parent]
+        cosine = pose[:3, :3] @ found.axis @ true.axis
+        assert abs(cosine) > np.cos(np.radians(1))
+        assert np.std(np.sign(cosine) * found.values - true.values) < 0.01
+        if true.is_hinge:
+            assert (
+                np.linalg.norm(
+                    np.cross(transform_points(pose, found.pivot) - true.pivot, true.axis)
+                )
+                < 0.01
+            )
+
+
+def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
+    assert find_moving_parts(tracks_of(robot, rng, strays=0.4), BOX, None, 0) == []
+
+
+@pytest.mark.parametrize(
+    "stage", [scenes.chest_on_table(VIEWS), with_drawer()], ids=["hinge", "slider"]
+)
+def test_the_gradient_agrees_with_finite_differences(stage, rng):
+    tracks, noise = tracks_of(stage, rng, strays=0), 2.0
+    chosen = np.arange(len(stage.shapes) - 1, 600, len(stage.shapes))
+
+    def explained(step):
+        joint = stage.joints[0]
+        moved = replace(
+            joint,
+            axis=Rotation.from_rotvec(step[:3]).apply(joint.axis),
+            pivot=joint.pivot + step[3:6],
+            values=joint.values + step[6:],
+        )
+        return explain(tracks, chosen, moved, (0, VIEWS), BOX.centre, noise)
+
+    start = rng.normal(0, 0.002, 6 + VIEWS)
+    numeric = [
+        (explained(start + step).cost(noise).sum() - explained(start - step).cost(noise).sum())
+        / 2e-6
+        for step in 1e-6 * np.eye(len(start))
+    ]
+    analytic = 2 * explained(start).gradient / noise**2
+    assert np.linalg.norm(analytic - numeric) < 0.03 * np.linalg.norm(numeric)
