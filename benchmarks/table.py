@@ -25,7 +25,8 @@ TABLES = {
         "joints_found joints_true types_right axis_deg pivot hinge_rmse slider_rmse chamfer f@1 "
         "part_iou mask_iou longest_gap closed seconds peak_mb"
     ),
-    "real/teddy real/chair real/bulldozer real/plant real/two_toys real/laptop real/microwave real/tripod_box": (
+    "real/teddy real/chair real/bulldozer real/plant real/two_toys "
+    "real/laptop real/microwave real/tripod_box": (
         "placed joints_found mask_iou longest_gap closed photo_psnr seconds peak_mb"
     ),
 }

@@ -1,4 +1,4 @@
-"""`scan`, the public entry: it checks the options, holds the output folder and writes the report."""
+"""`scan`, the public entry: checks the options, holds the output folder, writes the report."""
 
 import os
 from dataclasses import dataclass

@@ -10,6 +10,7 @@ import numpy as np
 import pycolmap
 
 from orbitwin import store
+from orbitwin.cameras.audit import misplaced
 from orbitwin.cameras.problem import Problem, Solution
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose
@@ -27,8 +28,9 @@ def main() -> None:
     pycolmap.set_random_seed(problem.seed)
     _fill_database(problem)
     solution = None if problem.incremental else _largest(_map_globally(problem))
-    if solution is None or problem.misplaces(solution):
+    if solution is None or misplaced(problem, solution):
         solution = _largest(_map_incrementally(problem))
+        solution = solution.without(misplaced(problem, solution))
     store.save(Path("solution.npz"), solution)
 
 

@@ -26,7 +26,7 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     scale = min(longest_side / max(grey.shape), 1.5)
     size = np.round(np.array(grey.shape[::-1]) * scale).astype(int)
     scaled = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
-    sift = cv2.SIFT.create(contrastThreshold=0.006, enable_precise_upscale=True)
+    sift = cv2.SIFT.create(4 * count, contrastThreshold=0.006, enable_precise_upscale=True)
     points, descriptors = sift.detectAndCompute(scaled, None)
     if not points:
         return Features(

@@ -109,6 +109,7 @@ def _convex_pieces(solid: Triangles) -> list[Triangles]:
         )
         if ended.returncode:
             raise ScanError(
-                f"A part could not be split into convex pieces ({ended.stderr[-200:].strip()}). Try another --seed."
+                "A part could not be split into convex pieces "
+                f"({ended.stderr[-200:].strip()}). Try another --seed."
             )
         return store.load(Path(name, "pieces.npz"), list[Triangles])

@@ -1,4 +1,4 @@
-"""object.urdf and object.xml (MJCF). Every link's axes are the object frame's when joints are at 0."""
+"""object.urdf and object.xml (MJCF). With joints at 0, every link has the object frame's axes."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement, indent

@@ -17,6 +17,7 @@ LEAST_LINKS = 3
 _SHIFTS = np.linspace(-1, 1, 161)
 _REACH = 0.5, 1.6  # of the shifts: a slider's, a hinge's
 _JUMP_COST = 2.0  # of a shift by the whole reach, against a view that sees through every point
+_RANGE_COST = 2.5
 _POINTS = 300
 _DOUBTFUL = 0.35  # share of the points seen through
 
@@ -51,6 +52,9 @@ def bridge_gaps(
                 + 0.3 * (beyond < -3).mean(1)
                 - 0.5 * np.nan_to_num(np.exp(-(beyond**2) / 2)).mean(1)
             )
+    # Beyond the range that was tracked, a lid could lie in its base and pass for the base's top.
+    tried, tracked = joint.values[:, None] + shifts, joint.values[stretch == main]
+    costs += _RANGE_COST * np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
     costs[stretch == main] = np.where(_SHIFTS == 0, 0, np.inf)
     path = _cheapest_path(costs, np.diff(stretch) > 0)
     moved = replace(joint, values=-shifts[path[part.born]]).parent_from_child()

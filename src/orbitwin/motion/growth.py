@@ -1,4 +1,4 @@
-"""One guess at a joint: fit a few neighbouring tracks in a few views, then follow it through the clip."""
+"""One guess at a joint: fit a few tracks in a few views, then follow it through the clip."""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +16,7 @@ _SEED_TRACKS = 30
 _LEAST_TRACKS = 8
 _LEAST_VOTES = 3.0
 _STARTS = 8
-# How far a slider's and a hinge's part may grow in one view. Drawers share their axis, doors do not.
+# How far a slider's and a hinge's part may grow in one view. Drawers share an axis, doors do not.
 _NEIGHBOURHOOD = 0.1, 0.3
 
 
@@ -40,7 +40,7 @@ class Grower:
     def seed(
         self, first: int, track: int, is_hinge: bool, rng: np.random.Generator
     ) -> tuple[Joint, np.ndarray] | None:
-        """The best joint, from several starts, for the tracks round `track`; and those that it fits."""
+        """The best joint, from several starts, for the tracks round `track`; and those it fits."""
         span, middle, chosen = (first, first + WINDOW), first + WINDOW // 2, self.restless(first)
         ray = self.tracks.direction_in(middle, np.array([track]))[0]
         chosen = chosen[np.argsort(-self.tracks.direction_in(middle, chosen) @ ray)[:_SEED_TRACKS]]

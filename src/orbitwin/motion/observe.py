@@ -100,7 +100,7 @@ def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) 
 
 
 def _starting_at_zero(parts: list[MovingPart]) -> list[MovingPart]:
-    """The same motion, with every value 0 in the first view and each joint's longer way positive."""
+    """The same motion, with values 0 in the first view and each joint's longer way positive."""
     joints = [part.joint for part in parts]
     first, rebased = world_from_parts(joints, len(joints[0].values))[1:, 0] if parts else [], []
     for part, joint, pose in zip(parts, joints, first, strict=True):

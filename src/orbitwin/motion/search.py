@@ -12,7 +12,7 @@ from orbitwin.motion.joints import Joint, MovingPart, world_from_parts
 from orbitwin.motion.tracks import Tracks
 from orbitwin.settings import MAX_PARTS
 
-_SEEDS, _GROWN = 40, 4  # for each round and parent
+_SEEDS, _GROWN = 40, 7  # for each round and parent
 _LEAST_GAIN = 100.0  # observations explained
 _LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
 _LEAST_SWING, _LEAST_SLIDE = np.radians(8), 0.05
@@ -41,6 +41,12 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
             for parent, pose in enumerate(poses)
             if (guess := _best_guess(tracks.seen_from(pose), known, box, rng))
         ]
+        # A hinge in line with its parent's only makes up for where that one was lost.
+        guesses = [
+            g
+            for g in guesses
+            if not (g.joint.parent and _in_line(g.joint, found[g.joint.parent - 1].joint))
+        ]
         best = max(
             guesses, key=lambda g: g.gain / (_CHAIN_MARGIN if g.joint.parent else 1), default=None
         )
@@ -48,8 +54,12 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
         if best is None or best.gain < least * (0.3 if len(found) < (wanted or 0) else 1):
             break
         own = tracks.seen_from(poses[best.joint.parent])
-        same = [k for k, guess in enumerate(found) if _is_same_hinge(guess.joint, best.joint)]
-        if same:
+        same = [
+            k
+            for k, guess in enumerate(found)
+            if guess.joint.parent == best.joint.parent and _in_line(guess.joint, best.joint)
+        ]
+        if same:  # a part that was lost and found again
             found[same[0]] = best = _merged(own, found[same[0]], best, box)
         elif len(found) == wanted:
             break
@@ -109,13 +119,12 @@ def _is_plausible(joint: Joint, points: np.ndarray, box: Box) -> bool:
     return bool(np.linalg.norm(np.median(points, 0) - box.centre) < box.diagonal)
 
 
-def _is_same_hinge(a: Joint, b: Joint) -> bool:
-    """A part that was lost and found again shows as a second hinge on the same line."""
-    if not (a.is_hinge and b.is_hinge and a.parent == b.parent):
+def _in_line(a: Joint, b: Joint) -> bool:
+    if not (a.is_hinge and b.is_hinge):
         return False
     nearest = b.pivot - (b.pivot @ b.axis) * b.axis
     return bool(
-        abs(a.axis @ b.axis) > 0.99 and np.linalg.norm(np.cross(nearest - a.pivot, a.axis)) < 0.06
+        abs(a.axis @ b.axis) > 0.99 and np.linalg.norm(np.cross(nearest - a.pivot, a.axis)) < 0.1
     )
 
 

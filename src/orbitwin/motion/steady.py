@@ -1,7 +1,7 @@
 """Cameras for a video in which a moving part has misled the usual solve.
 
 A lid or screen can hold most of a frame's features, and the cameras then follow it. Here they are
-solved again from long tracks near the frames' edges, then from all tracks that hold still for those.
+solved again from long tracks near the frames' edges, then from all that hold still for those.
 """
 
 from dataclasses import replace

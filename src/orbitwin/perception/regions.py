@@ -38,7 +38,7 @@ class Outskirts:
 
 
 def reaching_in(grids: Sequence[np.ndarray], seed: int) -> list[np.ndarray]:
-    """For each grid of keys [h, w, C], the patches of a kind that mostly touches the frame's edge."""
+    """For each grid [h, w, C], the patches of a kind that mostly touches the frame's edge."""
     keys = np.concatenate([grid.reshape(-1, grid.shape[2]) for grid in grids])
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # a kind may stay empty
         labels = kmeans2(

@@ -24,7 +24,7 @@ _LEAST_ROUNDNESS = 0.04  # of a patch's gradients; a point on a bare edge would 
 def follow(
     source: Source, frames: Sequence[Frame], longest_side: int, follower: "Follower"
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Take `follower` through the video, and stop at each of `frames` with its position and size."""
+    """Take `follower` through the video, stopping at each of `frames` with its view and size."""
     view_of = {frame.source_index: view for view, frame in enumerate(frames)}
     keys = np.array(list(view_of))
     wanted = set(

@@ -27,7 +27,7 @@ _HAND_SHARE = 0.75  # of the views; a part's rim shares its patches with the bac
 def separate(
     views: list[DepthView], parts: Sequence[Part], spacing: float, seed: int
 ) -> tuple[list[DepthView], list[Part]]:
-    """`views` have the base's depth. Gives them with every part's, and the parts with full clouds."""
+    """`views` have the base's depth. Gives them with every part's, and the parts' clouds."""
     own = [views, *(_depth_on(part, views, seed) for part in parts[1:])]
     merged, winners = [], []
     for rivals in zip(*own, strict=True):

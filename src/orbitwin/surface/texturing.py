@@ -47,7 +47,7 @@ def bake(
     read: Callable[[int], np.ndarray],
     side: int,
 ) -> TexturedMesh:
-    """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives a camera's picture."""
+    """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives the pictures."""
     mesh = trimesh.util.concatenate(
         [trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes]
     )
