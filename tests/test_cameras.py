@@ -13,7 +13,7 @@ CAMERAS = film.walk_round(30, (800, 600))
 
 @pytest.fixture
 def problem(rng):
-    points = rng.uniform(-0.2, 0.2, (200, 3)) + (0, 0, 0.45)
+    points = rng.uniform(-0.2, 0.2, (200, 3)) + np.array([0, 0, 0.45])
     pixels = [camera.project(points)[0] + rng.normal(0, 0.3, (200, 2)) for camera in CAMERAS]
     pairs, same = np.array([(i, i + 1) for i in range(29)]), np.arange(200).repeat(2).reshape(-1, 2)
     return Problem(
@@ -43,7 +43,9 @@ def test_true_cameras_pass(problem):
 
 
 def test_a_camera_off_its_path_is_named(problem):
-    assert misplaced(problem, solution_with({12: CAMERAS[12].position + (0, 0, 0.2)})) == [12]
+    assert misplaced(
+        problem, solution_with({12: CAMERAS[12].position + np.array([0, 0, 0.2])})
+    ) == [12]
 
 
 def test_a_stretch_shrunk_to_a_spot_is_named(problem):

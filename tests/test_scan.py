@@ -113,9 +113,7 @@ def test_a_rerun_in_a_moved_folder_redoes_only_what_is_missing(robot_scan, robot
 
 
 def test_stopping_after_discovery_gives_the_box_and_no_model(robot_scan, robot_video, tmp_path):
-    out = shutil.copytree(
-        robot_scan.out, tmp_path / "out", ignore=shutil.ignore_patterns("discover.npz")
-    )
+    out = shutil.copytree(robot_scan.out, tmp_path / "out")
     result = orbitwin.scan(robot_video, out, quality="preview", until="discover")
     assert result.model is None
     assert not list((out / "masks").iterdir())

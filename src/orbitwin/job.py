@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -56,6 +55,10 @@ def scan(
         raise InputError(f"The number of parts must be auto, or from 1 to {MAX_PARTS}.")
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
+    if device is Device.CUDA:
+        from orbitwin.perception.dino import torch_device
+
+        torch_device(device)  # to refuse now, not after the cameras
     source, joints = open_source(path), None if parts == "auto" else parts - 1
     if joints and not isinstance(source, Video):
         raise InputError(
@@ -63,7 +66,8 @@ def scan(
         )
 
     with store.claimed(out, path), progress.shown(show_progress), PeakMemory() as memory:
-        stages, report = store.Store(out, partial(remove_results, out)), Report(path.name)
+        remove_results(out)
+        stages, report = store.Store(out), Report(path.name)
         try:
             Pipeline(source, stages, report, preset, joints, device, seed).run(
                 fingerprint(path), stop

@@ -18,6 +18,7 @@ from orbitwin.errors import InputError
 Value = TypeVar("Value")
 
 STAGES = "stages"
+_LAYOUT = 1  # raise it when a stage's stored fields change, and old results are computed anew
 _LOCK = "orbitwin.lock"  # also marks the folder as one that a scan made
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -25,11 +26,10 @@ _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 class Store:
     """Runs stages in order. A stage's key covers its settings and the keys of all before it."""
 
-    def __init__(self, out: Path, before_change: Callable[[], None]) -> None:
+    def __init__(self, out: Path) -> None:
         self.out = out
         self.seconds: dict[str, float] = {}
-        self._before_change = before_change
-        self._key = ""
+        self._key = str(_LAYOUT)
 
     def stage(
         self,
@@ -48,7 +48,6 @@ class Store:
                 progress.say(f"{name}: kept from the last run")
                 self.seconds[name] = 0.0
                 return value
-        self._before_change()
         path.unlink(missing_ok=True)
         with self.timed(name):
             value = compute()

@@ -45,7 +45,7 @@ def level_planes(
 ) -> list[Plane]:
     """The largest first. Only points that face up take part, so a slice of a wall is no plane."""
     least_cosine = np.cos(np.radians(_MAX_TILT_DEG))
-    rest, planes = points[np.abs(normals @ up) > 0.75], []
+    rest, planes = points[np.abs(normals @ up) > 0.75], list[Plane]()
     while len(planes) < most and len(rest) >= _MIN_POINTS:
         a, b, c = rest[rng.integers(len(rest), size=(3, _TRIALS))]
         trials = unit(np.cross(b - a, c - a))

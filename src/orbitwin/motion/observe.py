@@ -75,7 +75,7 @@ def explain_tracks(
         raise ScanError(
             f"A moving part was lost in {1 - trusted.mean():.0%} of the key frames. {_FILM_AGAIN}"
         )
-    return Motion(_starting_at_zero(parts), trusted)
+    return Motion(_starting_at_zero(parts, len(views)), trusted)
 
 
 def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) -> None:
@@ -99,10 +99,10 @@ def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) 
         )
 
 
-def _starting_at_zero(parts: list[MovingPart]) -> list[MovingPart]:
+def _starting_at_zero(parts: list[MovingPart], views: int) -> list[MovingPart]:
     """The same motion, with values 0 in the first view and each joint's longer way positive."""
     joints = [part.joint for part in parts]
-    first, rebased = world_from_parts(joints, len(joints[0].values))[1:, 0] if parts else [], []
+    first, rebased = world_from_parts(joints, views)[1:, 0], []
     for part, joint, pose in zip(parts, joints, first, strict=True):
         values = joint.values - joint.values[0]
         sign = 1 if values.max() >= -values.min() else -1

@@ -64,7 +64,7 @@ def build_cloud(
     views = measure_depth(images, pinholes, gaze, 2, seed)
     field_of_view = np.median([np.linalg.norm(camera.size / camera.focal) for camera in cameras])
     voxel = float(distance * field_of_view / _VOXELS)
-    reach = distance * min(_REACH, field_of_view)
+    reach = distance * min(_REACH, float(field_of_view))
     points = _pooled(views, gaze, reach, voxel)
     points = points[~_seen_through(points, views, voxel)]
     described = [views[k] for k in orbit.spread_out(pinholes, settings.feature_views)]

@@ -7,6 +7,7 @@ then blend those frames, each levelled to a common exposure.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,7 +49,7 @@ def bake(
     side: int,
 ) -> TexturedMesh:
     """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives the pictures."""
-    mesh = trimesh.util.concatenate(
+    mesh: Any = trimesh.util.concatenate(
         [trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes]
     )
     parts = np.repeat(np.arange(len(meshes)), [len(m.vertices) for m in meshes])

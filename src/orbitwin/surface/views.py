@@ -45,7 +45,7 @@ def close_ups(
     holding = np.flatnonzero(
         usable & [camera.contains(*camera.project(points)).mean() > 0.15 for camera in cameras]
     )
-    chosen = holding[orbit.spread_out([cameras[k] for k in holding], settings.views)]
+    chosen = holding[orbit.spread_out([cameras[k] for k in holding.tolist()], settings.views)]
 
     def cut(view: int) -> tuple[np.ndarray, Camera]:
         camera = cameras[view]
