@@ -9,6 +9,7 @@ from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.model import Model
+from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.surface.views import CloseUps
 from orbitwin.threads import in_parallel
 
@@ -16,6 +17,7 @@ _LEAST_ARC_DEG, _GOOD_ARC_DEG = 70, 300
 _TOLERANCE = 0.015  # of the object's longest side
 _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
+_LEAST_LIKENESS = 0.35  # of the typical frame's
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,11 @@ def check_arc(cameras: Sequence[Camera]) -> None:
             f"The cameras span only {arc:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
         )
+
+
+def mismatched_views(mesh: TexturedMesh) -> np.ndarray:
+    """Among the views that were baked, those that do not show the model where their cameras say."""
+    return np.flatnonzero(mesh.likeness < _LEAST_LIKENESS * np.median(mesh.likeness))
 
 
 def check_model(model: Model, close: CloseUps, cameras: Sequence[Camera]) -> Checks:

@@ -25,6 +25,10 @@ class Model:
         """[P, 3]: of each part's link, on its joint's axis."""
         return np.array([np.zeros(3), *(joint.pivot for joint in self.joints)])
 
+    def in_views(self, views: list[int]) -> "Model":
+        joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
+        return Model(self.mesh, joints, len(views))
+
     def in_view(self, view: int) -> TexturedMesh:
         poses = self.world_from_parts[self.mesh.parts, view]
         normals = np.einsum("nij,nj->ni", poses[:, :3, :3], self.mesh.normals)

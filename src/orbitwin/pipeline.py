@@ -84,7 +84,12 @@ class Pipeline:
             verdict = checks.check_model(model, close, cameras)
             self.report.facts["checks"] = asdict(verdict)
             self.report.warnings += verdict.warnings()
-            write_results(model, frames, cameras, out)
+            wrong = np.flatnonzero(motion.trusted)[checks.mismatched_views(model.mesh)]
+            kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
+            self.report.add_left_out([frames[k] for k in wrong.tolist()])
+            write_results(
+                model.in_views(kept), [frames[k] for k in kept], [cameras[k] for k in kept], out
+            )
 
     def _frames(self, digest: str) -> KeyFrames:
         out, settings = self.stages.out, self.preset.frames

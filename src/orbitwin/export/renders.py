@@ -78,7 +78,7 @@ def four_sides(box: Box, side: int) -> Sequence[Camera]:
     )
     size = np.array([side, side])
     return [
-        Camera(look_at(eye, box.centre), 2.1 * size, size / 2, np.zeros(2), size) for eye in eyes
+        Camera(look_at(eye, box.centre), 1.9 * size, size / 2, np.zeros(2), size) for eye in eyes
     ]
 
 

@@ -99,6 +99,14 @@ class Report:
                 "Keep each part's face in view while it moves."
             )
 
+    def add_left_out(self, frames: Sequence[Frame]) -> None:
+        self.facts["cameras"]["placed"] -= len(frames)
+        if frames:
+            self.warnings.append(
+                f"{len(frames)} key frames, the first being {frames[0].image_path}, do not show "
+                "the model where their cameras put it. They have no camera or mask in the output."
+            )
+
     def write(self, out: Path, status: str, seconds: dict[str, float], peak_memory_mb: int) -> None:
         document = {
             "format": FORMAT,

@@ -22,7 +22,6 @@ _FILM_AGAIN = (
     "slowly, with its face in view."
 )
 _MOST_ERROR_PX = 3.0
-_MOST_AXIS_ERROR_DEG = 1.0
 _LEAST_TRUSTED = 0.6
 
 
@@ -91,11 +90,6 @@ def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) 
         raise ScanError(
             "Most points near the object move in a way that neither the cameras nor a joint "
             f"explain. {_FILM_AGAIN} If nothing moved but the camera, use --parts 1."
-        )
-    if any(part.axis_error_deg > _MOST_AXIS_ERROR_DEG for part in parts):
-        raise ScanError(
-            f"A part seems to move, but too little to tell its axis. {_FILM_AGAIN} If nothing "
-            "moved but the camera, use --parts 1."
         )
 
 

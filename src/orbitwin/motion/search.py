@@ -16,6 +16,7 @@ _SEEDS, _GROWN = 40, 7  # for each round and parent
 _LEAST_GAIN = 100.0  # observations explained
 _LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
 _LEAST_SWING, _LEAST_SLIDE = np.radians(8), 0.05
+_MOST_AXIS_ERROR_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
 _HELD_OUT = 4  # every so many tracks
 _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do better than one
 _CHAIN_MARGIN = 1.5  # a joint on the base is the simpler story
@@ -61,7 +62,9 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
         ]
         if same:  # a part that was lost and found again
             found[same[0]] = best = _merged(own, found[same[0]], best, box)
-        elif len(found) == wanted:
+        elif (
+            len(found) == wanted or _finished(own, best, box).axis_error_deg > _MOST_AXIS_ERROR_DEG
+        ):
             break
         else:
             found.append(best)

@@ -20,7 +20,7 @@ from orbitwin.threads import in_ranges, kernel
 _BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
-_FREE_VIEWS, _PIT_SHARE = 1.5, 0.08
+_FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
 _HULL_SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)], np.float32))
 
 
@@ -74,7 +74,7 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
         )
         emptiness = np.full(len(cells), np.inf, np.float32)
         emptiness[in_hull] = np.where(
-            framed > 0.15 * len(depths), free - 2.5 * signs[in_hull], np.inf
+            framed > 0.15 * len(depths), free - 2 * signs[in_hull], np.inf
         )
         solid = _without_weak_pits(emptiness.reshape(values.shape[:3]), len(depths))
         if standing[index]:
@@ -106,14 +106,14 @@ def _in_hull(
 
 def _without_weak_pits(emptiness: np.ndarray, views: int) -> np.ndarray:
     """Solid where few views see through; a narrow pit that lies open to all of them takes more."""
-    solid = emptiness < _FREE_VIEWS
+    solid = emptiness < max(_FREE_SHARE * views, 0.5)
     near = ndimage.distance_transform_edt(~solid) <= _PIT_RADIUS
     closed = ndimage.distance_transform_edt(near) > _PIT_RADIUS
     # Under an overhang, few views could have looked in at all.
     beneath = np.logical_or.accumulate(solid[..., ::-1], axis=2)[..., ::-1]
     top = ndimage.grey_erosion(beneath.sum(2), 5)
     sheltered = np.arange(solid.shape[2]) < top[..., None]
-    return solid | (closed & ~sheltered & (emptiness < _FREE_VIEWS + _PIT_SHARE * views))
+    return solid | (closed & ~sheltered & (emptiness < _PIT_SHARE * views))
 
 
 @kernel

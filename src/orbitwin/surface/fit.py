@@ -20,6 +20,8 @@ from orbitwin.surface.unseen import retract_unseen
 # Weights, against a ray loss that is scaled to one ray for each voxel of surface.
 _EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.2
 _BENDING = 0.01, 0.022  # on the first level, where thin gaps must open, and on the others
+# Where object and backdrop explain a pixel about equally, the backdrop has it; more so at first.
+_EMPTINESS = 0.35, 0.1
 _POINTS = 0.3
 _BETA = 0.02
 _SOFTNESS = 1.7, 1.0  # voxels, at a level's start and end
@@ -89,6 +91,7 @@ def _fit_level(
             )
         if step % round_steps == 0:
             rays = maker.rays(field, near.skin, 2 if voxel_px > 2.6 else 1)
+            rays.pixels[..., neus.MISS] -= _EMPTINESS[level > 0]
         done = step / steps
         count = int(_RAYS_PER_VOXEL * len(near.skin) / neus.TILE**2) + 500
         batch = np.sort(rng.integers(len(rays.tiles), size=count))

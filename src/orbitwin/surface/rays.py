@@ -20,7 +20,6 @@ _DEPTH_TRUST = (
     np.array([0, 0.4, 0.7, 0.85, 1, 1, 1, 1, 1], np.float32) * 1.5
 )  # by a depth's support
 _DEPTH_CLAIM = 0.35  # below 1, since stereo spreads the object over its background
-_EMPTINESS = 0.15  # where object and backdrop explain a pixel equally, the backdrop has it
 _GROUND_TEXELS = 1400
 
 
@@ -150,7 +149,7 @@ class RayMaker:
             unlike = np.minimum(
                 unlike, np.einsum("...c,...c", difference, difference) + (guess[..., 3] < 0.99)
             )
-        miss = np.log1p(np.sqrt(unlike + neus.COLOUR_FLOOR**2) / neus.COLOUR_NOISE) - _EMPTINESS
+        miss = np.log1p(np.sqrt(unlike + neus.COLOUR_FLOOR**2) / neus.COLOUR_NOISE)
 
         x, y = (
             (columns + 0.5 - camera.centre[0]) / camera.focal[0],

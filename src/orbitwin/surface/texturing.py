@@ -39,6 +39,7 @@ class TexturedMesh:
     uv: np.ndarray  # [N, 2], from the texture's top left
     texture: np.ndarray  # [S, S, 3], sRGB bytes
     seen_share: float  # of the surface's area, that some frame shows
+    likeness: np.ndarray  # [V]: each frame's correlation with the colours that the frames agree on
 
 
 def bake(
@@ -67,6 +68,7 @@ def bake(
     originals, atlas_faces, uv = _unwrap(vertices, faces, side)
     colours, merits = (np.array(column) for column in zip(*looks, strict=True))
     gains, consensus, weights = _agree(colours, merits)
+    likeness = _likeness(colours.mean(2), consensus.mean(1), merits)
     seen = np.count_nonzero(weights, axis=0) > 0
     nearest_seen = KDTree(vertices[seen]).query(vertices[~seen], 16)[1]
     consensus[~seen] = consensus[seen][np.minimum(nearest_seen, seen.sum() - 1)].mean(1)
@@ -109,6 +111,7 @@ def bake(
         uv,
         texture,
         seen_share,
+        likeness,
     )
 
 
@@ -166,6 +169,13 @@ def _agree(colours: np.ndarray, merits: np.ndarray) -> tuple[np.ndarray, np.ndar
             weights > np.sort(weights, 0)[-_BLENDED_VIEWS - 1]
         )
     return gains, consensus, weights / np.maximum(weights.sum(0), 1e-20)
+
+
+def _likeness(greys: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    shares = merits / np.maximum(merits.sum(1, keepdims=True), 1e-20)
+    own, agreed = (grey - (shares * grey).sum(1, keepdims=True) for grey in (greys, consensus))
+    spread = (shares * own**2).sum(1) * (shares * agreed**2).sum(1)
+    return (shares * own * agreed).sum(1) / np.sqrt(spread + 1e-6)
 
 
 @kernel
