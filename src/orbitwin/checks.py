@@ -13,7 +13,7 @@ from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.surface.views import CloseUps
 from orbitwin.threads import in_parallel
 
-_LEAST_ARC_DEG, _GOOD_ARC_DEG = 70, 300
+_LEAST_ARC_DEG, _GOOD_ARC_DEG = 60, 300
 _TOLERANCE = 0.015  # of the object's longest side
 _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
