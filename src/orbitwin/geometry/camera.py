@@ -36,6 +36,11 @@ class Camera:
         (fx, fy), (cx, cy) = self.focal, self.centre
         return np.array([[fx, 0, cx], [0, fy, cy], [0, 0, 1.0]])
 
+    @property
+    def index_matrix(self) -> np.ndarray:
+        """`matrix` for OpenCV, whose pixel centres are whole numbers."""
+        return np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]]) @ self.matrix
+
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pixels [N, 2] and depths [N] of world points."""
         local = transform_points(self.camera_from_world.astype(points.dtype), points)
@@ -53,6 +58,10 @@ class Camera:
     def contains(self, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
         x, y = pixels.T
         return (depth > 0) & (x >= 0) & (y >= 0) & (x < self.size[0]) & (y < self.size[1])
+
+    def nearest_indices(self, pixels: np.ndarray) -> np.ndarray:
+        """[2, N]: the column and row of each of `pixels`, or of the nearest pixel in the frame."""
+        return np.clip(pixels, 0, self.size - 1).astype(int).T
 
     def slopes(self) -> np.ndarray:
         """[H, W, 3]: each pixel's ray at depth 1, in the camera's frame."""

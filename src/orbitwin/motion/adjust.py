@@ -79,6 +79,12 @@ def explain(
     return result
 
 
+def explain_as_still(tracks: Tracks, centre: np.ndarray) -> Explained:
+    """Every track, whole, as a point that does not move."""
+    views = len(tracks.eyes)
+    return explain(tracks, np.arange(len(tracks)), still(views), (0, views), centre)
+
+
 def adjust(
     tracks: Tracks,
     chosen: np.ndarray,

@@ -10,7 +10,7 @@ from orbitwin.discovery.discover import Discovery
 from orbitwin.errors import ScanError
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.motion.adjust import explain, still
+from orbitwin.motion.adjust import explain_as_still
 from orbitwin.motion.gaps import bridge_gaps
 from orbitwin.motion.joints import MovingPart, world_from_parts
 from orbitwin.motion.search import find_moving_parts
@@ -46,18 +46,7 @@ def observe_motion(
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
     tracks = track_object(source, frames, cameras, wide_views, found.box)
-    return explain_tracks(
-        tracks, [view_from(camera, wide_views) for camera in cameras], found, wanted, seed
-    )
-
-
-def explain_tracks(
-    tracks: Tracks,
-    views: Sequence[DepthView | None],
-    found: Discovery,
-    wanted: int | None,
-    seed: int,
-) -> Motion:
+    views = [view_from(camera, wide_views) for camera in cameras]
     parts: list[MovingPart] = []
     for part in find_moving_parts(tracks, found.box, wanted, seed):
         world_from_parent = world_from_parts([known.joint for known in parts], len(views))[
@@ -78,14 +67,8 @@ def explain_tracks(
 
 
 def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) -> None:
-    views, everything = len(tracks.eyes), np.arange(len(tracks))
-    poses = world_from_parts([part.joint for part in parts], views)
-    errors = [
-        explain(
-            tracks.seen_from(pose), everything, still(views), (0, views), found.box.centre
-        ).error
-        for pose in poses
-    ]
+    poses = world_from_parts([part.joint for part in parts], len(tracks.eyes))
+    errors = [explain_as_still(tracks.seen_from(pose), found.box.centre).error for pose in poses]
     if len(tracks) and np.median(np.min(errors, axis=0)) > _MOST_ERROR_PX:
         raise ScanError(
             "Most points near the object move in a way that neither the cameras nor a joint "

@@ -6,7 +6,7 @@ import numpy as np
 
 from orbitwin import progress
 from orbitwin.geometry.box import Box
-from orbitwin.motion.adjust import Explained, adjust, damped, explain, still
+from orbitwin.motion.adjust import Explained, adjust, damped, explain, explain_as_still
 from orbitwin.motion.growth import NOISE, WINDOW, Grower
 from orbitwin.motion.joints import Joint, MovingPart, world_from_parts
 from orbitwin.motion.tracks import Tracks
@@ -34,7 +34,7 @@ def find_moving_parts(tracks: Tracks, box: Box, wanted: int | None, seed: int) -
     """`wanted` is the number of joints, if the user gave it."""
     rng, views, found = np.random.default_rng(seed), len(tracks.eyes), list[_Guess]()
     everything = np.arange(len(tracks))
-    known = explain(tracks, everything, still(views), (0, views), box.centre)  # at best, so far
+    known = explain_as_still(tracks, box.centre)  # at best, so far
     for _ in progress.track(range(MAX_PARTS - 1), "looking for joints"):
         poses = world_from_parts([guess.joint for guess in found], views)
         guesses = [

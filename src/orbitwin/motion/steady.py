@@ -14,7 +14,7 @@ from orbitwin.cameras.solve import run_colmap
 from orbitwin.capture.key_frames import KeyFrames
 from orbitwin.capture.source import Source
 from orbitwin.geometry import orbit
-from orbitwin.motion.adjust import explain, still
+from orbitwin.motion.adjust import explain_as_still
 from orbitwin.motion.tracks import Sighting, in_space
 from orbitwin.perception.tracking import Follower, follow
 
@@ -45,14 +45,8 @@ def steadied(solution: Solution, source: Source, keys: KeyFrames, seed: int) -> 
 
     def holding_still(trial: Solution) -> np.ndarray:
         tracks, kept = in_space(sightings, trial.cameras)
-        views, held = len(sightings), np.zeros(len(lengths), bool)
-        error = explain(
-            tracks,
-            np.arange(len(tracks)),
-            still(views),
-            (0, views),
-            orbit.gaze_point(trial.cameras),
-        ).error
+        held = np.zeros(len(lengths), bool)
+        error = explain_as_still(tracks, orbit.gaze_point(trial.cameras)).error
         held[kept[error < _STILL_PX]] = True
         return held
 

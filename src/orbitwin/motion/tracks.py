@@ -9,6 +9,7 @@ import numpy as np
 from orbitwin.capture.source import Frame, Source
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import transform_each
 from orbitwin.perception.depth import DepthView, view_from
 from orbitwin.perception.tracking import LONGEST_SIDE, Follower, follow
 
@@ -45,7 +46,7 @@ class Tracks:
         """The same rays in the frame of a part with these poses [V, 4, 4]."""
         undo = np.linalg.inv(world_from_part)
         directions = np.einsum("oij,oj->oi", undo[self.views, :3, :3], self.directions)
-        eyes = np.einsum("vij,vj->vi", undo[:, :3, :3], self.eyes) + undo[:, :3, 3]
+        eyes = transform_each(undo, self.eyes)
         return Tracks(self.starts, self.views, directions, eyes, self.focal)
 
 

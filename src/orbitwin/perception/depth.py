@@ -43,7 +43,7 @@ class DepthView:
     def beyond(self, points: np.ndarray) -> np.ndarray:
         """How far behind each world point stereo found a surface; NaN where it found none."""
         pixels, depth = self.depth_camera.project(points)
-        column, row = np.clip(pixels, 0, self.depth_camera.size - 1).astype(int).T
+        column, row = self.depth_camera.nearest_indices(pixels)
         known = self.depth_camera.contains(pixels, depth) & (self.depth[row, column] > 0)
         return np.where(known, self.depth[row, column] - depth, np.nan)
 

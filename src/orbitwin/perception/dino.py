@@ -11,7 +11,6 @@ import transformers
 from orbitwin.errors import InputError
 from orbitwin.settings import Device
 
-HEADS = 6
 _MODEL = "facebook/dinov2-small"
 _PATCH = 14
 _PATCHES = 32 * 24

@@ -21,13 +21,12 @@ def resampled(image: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
     """The picture that `pinhole` takes from the same spot."""
     camera = camera.resized(min(pinhole.focal[0] / camera.focal[0], 1))
     image = cv2.resize(image, camera.size, interpolation=cv2.INTER_AREA)
-    to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
     lens = np.array([*camera.radial, 0, 0])
     x, y = cv2.initUndistortRectifyMap(
-        to_indices @ camera.matrix,
+        camera.index_matrix,
         lens,
         np.eye(3),
-        to_indices @ pinhole.matrix,
+        pinhole.index_matrix,
         pinhole.size,
         cv2.CV_32FC1,
     )

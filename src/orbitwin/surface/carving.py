@@ -17,7 +17,7 @@ from orbitwin.surface.field import Field
 from orbitwin.surface.scene import Scene
 from orbitwin.threads import in_ranges, kernel
 
-_BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
+BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
 _FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
@@ -25,7 +25,7 @@ _HULL_SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)]
 
 
 def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float) -> Field:
-    boxes = [Box.around(part.points).grown(_BOX_MARGIN * diagonal) for part in scene.parts]
+    boxes = [Box.around(part.points).grown(BOX_MARGIN * diagonal) for part in scene.parts]
     standing = [scene.stands(part) for part in range(len(boxes))]
     for box, stands in zip(boxes, standing, strict=True):
         if stands:
@@ -45,7 +45,7 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
             for height in world_from_grid[::4, 2]:
                 in_hull &= cells @ height[:3] + height[3] > 0
         votes = np.zeros((in_hull.sum(), 7), np.float32)
-        voters = cells[in_hull].astype(np.float32)
+        voters = cells[in_hull]
         for view, depth, pose in zip(scene.views, depths, world_from_grid, strict=True):
             camera = view.depth_camera
             projection = camera.matrix @ (camera.camera_from_world @ pose)[:3]

@@ -72,5 +72,4 @@ def _rise(camera: Camera) -> np.ndarray:
 
 
 def _pixel_from_plane(camera: Camera) -> np.ndarray:
-    to_indices = np.array([[1, 0, -0.5], [0, 1, -0.5], [0, 0, 1]])
-    return to_indices @ camera.matrix @ camera.camera_from_world[:3, [0, 1, 3]]
+    return camera.index_matrix @ camera.camera_from_world[:3, [0, 1, 3]]

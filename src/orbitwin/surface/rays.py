@@ -11,6 +11,7 @@ from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception import pictures
 from orbitwin.surface import neus
 from orbitwin.surface.background import Background
+from orbitwin.surface.carving import BOX_MARGIN
 from orbitwin.surface.field import Field
 from orbitwin.surface.ground import Ground, depth_of_ground, fit_ground
 from orbitwin.surface.scene import Scene
@@ -160,7 +161,7 @@ class RayMaker:
         smooth = cv2.resize(np.minimum(depth, 1e6), size)[rows, columns]
         found = np.where(np.abs(smooth - found) < 2 * voxel, smooth, np.minimum(found, 1e6))
         trust = _DEPTH_TRUST[view.support[halves]] * (found > 0)
-        box_depths = camera.project(self.box.grown(0.07 * self.box.diagonal).corners)[1]
+        box_depths = camera.project(self.box.grown(BOX_MARGIN * self.box.diagonal).corners)[1]
         miss += _DEPTH_CLAIM * trust * (found < box_depths.max())
         far = (
             depth_of_ground(camera)[rows, columns]

@@ -142,7 +142,7 @@ def _look(
     step = cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 5 * tolerance
     inland = cv2.distanceTransform(np.pad(~step[1:-1, 1:-1], 1).astype(np.uint8), cv2.DIST_L2, 3)
     pixels, depth = camera.project(vertices)
-    column, row = np.clip(pixels, 0, camera.size - 1).astype(int).T
+    column, row = camera.nearest_indices(pixels)
     facing = np.maximum((unit(camera.position - vertices) * normals).sum(1), 0)
     visible = camera.contains(pixels, depth) & (depth < drawn[row, column] + tolerance)
     clear = np.clip(inland[row, column] / _OUTLINE_PX, 0.1, 1) ** 2

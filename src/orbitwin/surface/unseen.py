@@ -69,7 +69,7 @@ def _seen(field: Field, scene: Scene) -> np.ndarray:
             ).sum(1)
         pixels, depth = camera.project(world)
         drawn = raster.rasterise(pixels, depth, faces, camera.shape).depth
-        column, row = np.clip(pixels, 0, camera.size - 1).astype(int).T
+        column, row = camera.nearest_indices(pixels)
         return (
             camera.contains(pixels, depth)
             & (depth < drawn[row, column] + 2 * field.voxel)
