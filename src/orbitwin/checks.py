@@ -9,6 +9,7 @@ from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.model import Model
+from orbitwin.motion.observe import FILM_AGAIN
 from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.surface.views import CloseUps
 from orbitwin.threads import in_parallel
@@ -52,6 +53,13 @@ def check_arc(cameras: Sequence[Camera]) -> None:
         raise ScanError(
             f"The cameras span only {arc:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
+        )
+
+
+def check_part_count(joints: int, wanted: int | None) -> None:
+    if joints < (wanted or 0):
+        raise ScanError(
+            f"The motion shows {joints + 1} parts, fewer than were asked for. {FILM_AGAIN}"
         )
 
 

@@ -5,8 +5,11 @@ from functools import cached_property
 
 import numpy as np
 
+from orbitwin.geometry import raster
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_each
 from orbitwin.motion.joints import Joint, world_from_parts
+from orbitwin.perception import pictures
 from orbitwin.surface.texturing import TexturedMesh
 
 
@@ -14,11 +17,12 @@ from orbitwin.surface.texturing import TexturedMesh
 class Model:
     mesh: TexturedMesh  # with every joint at 0
     joints: list[Joint]  # none for a rigid object
-    views: int
+    weights: np.ndarray  # [N, P]: each vertex's skinning weights
+    occluders: list[np.ndarray]  # for each view, a small mask of what hides the object
 
     @cached_property
     def world_from_parts(self) -> np.ndarray:
-        return world_from_parts(self.joints, self.views)
+        return world_from_parts(self.joints, len(self.occluders))
 
     @property
     def origins(self) -> np.ndarray:
@@ -27,7 +31,7 @@ class Model:
 
     def in_views(self, views: list[int]) -> "Model":
         joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
-        return Model(self.mesh, joints, len(views))
+        return replace(self, joints=joints, occluders=[self.occluders[view] for view in views])
 
     def in_view(self, view: int) -> TexturedMesh:
         poses = self.world_from_parts[self.mesh.parts, view]
@@ -35,6 +39,12 @@ class Model:
         return replace(
             self.mesh, vertices=transform_each(poses, self.mesh.vertices), normals=normals
         )
+
+    def mask(self, view: int, camera: Camera) -> np.ndarray:
+        """Where a frame shows the object."""
+        mesh = self.in_view(view)
+        covered = raster.render(mesh.vertices, mesh.faces, camera).covered
+        return covered & ~pictures.stretched(self.occluders[view], camera)
 
 
 def part_name(part: int) -> str:

@@ -18,7 +18,7 @@ from orbitwin.errors import InputError
 Value = TypeVar("Value")
 
 STAGES = "stages"
-_LAYOUT = 1  # raise it when a stage's stored fields change, and old results are computed anew
+_LAYOUT = 2  # raise it when a stage's stored fields change, and old results are computed anew
 _LOCK = "orbitwin.lock"  # also marks the folder as one that a scan made
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 

@@ -118,8 +118,9 @@ def _map_incrementally(problem: Problem) -> list[pycolmap.Reconstruction]:
 def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
     model = max(models, key=lambda model: model.num_reg_images(), default=None)
     if model is None or model.num_points3D() == 0:
-        return Solution(np.zeros(0, int), [], np.zeros((0, 3)), 0.0)
-    placed, cameras = [], []
+        return Solution.empty()
+    numbers = {name: number for number, name in enumerate(model.points3D)}
+    placed, cameras, rows = [], [], []
     for image_id in sorted(model.reg_image_ids()):
         image = model.image(image_id)
         if image.num_points3D < _MIN_POINTS_SEEN:
@@ -127,6 +128,10 @@ def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
         focal, cx, cy, k1 = image.camera.params
         pose = image.cam_from_world().inverse()
         placed.append(image_id - 1)
+        rows += [
+            (numbers[point.point3D_id], image_id - 1, *point.xy)
+            for point in image.get_observation_points2D()
+        ]
         cameras.append(
             Camera(
                 compose(pose.rotation.matrix(), pose.translation),
@@ -138,7 +143,9 @@ def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
         )
     model.update_point_3d_errors()
     points = np.array([point.xyz for point in model.points3D.values()])
-    return Solution(np.array(placed, int), cameras, points, model.compute_mean_reprojection_error())
+    sightings, pixels = np.hsplit(np.reshape(rows, (-1, 4)), 2)
+    error = model.compute_mean_reprojection_error()
+    return Solution(np.array(placed, int), cameras, points, sightings.astype(int), pixels, error)
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import transform_points
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,27 @@ class Solution:
     placed: np.ndarray  # [V]: each camera's position among the key frames
     cameras: list[Camera]
     points: np.ndarray  # [N, 3]
+    sightings: np.ndarray  # [O, 2]: a point, and the position of a key frame that shows it
+    pixels: np.ndarray  # [O, 2]
     error_px: float  # mean reprojection error
+
+    @staticmethod
+    def empty() -> "Solution":
+        return Solution(
+            np.zeros(0, int), [], np.zeros((0, 3)), np.zeros((0, 2), int), np.zeros((0, 2)), 0.0
+        )
+
+    def moved(self, new_from_world: np.ndarray) -> "Solution":
+        cameras = [camera.moved(new_from_world) for camera in self.cameras]
+        return replace(self, cameras=cameras, points=transform_points(new_from_world, self.points))
 
     def without(self, frames: list[int]) -> "Solution":
         kept = np.flatnonzero(~np.isin(self.placed, frames))
-        return replace(self, placed=self.placed[kept], cameras=[self.cameras[k] for k in kept])
+        seen = np.isin(self.sightings[:, 1], self.placed[kept])
+        return replace(
+            self,
+            placed=self.placed[kept],
+            cameras=[self.cameras[k] for k in kept],
+            sightings=self.sightings[seen],
+            pixels=self.pixels[seen],
+        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from orbitwin import progress, store
 from orbitwin.cameras import features
+from orbitwin.cameras.overlays import without_overlays
 from orbitwin.cameras.problem import Problem, Solution
 from orbitwin.capture.key_frames import MIN_FRAMES, KeyFrames, read_image
 from orbitwin.capture.source import Frame
@@ -71,11 +72,14 @@ def _attempt(
     for frames in [f.descriptors for f in found], [f.descriptors[f.central] for f in found]:
         alike = features.likeness(frames, np.random.default_rng(seed))
         wanted |= features.choose_pairs(alike, gaps if keys.is_video else (1,), retrieved)
-    matched = {
-        (i, j): matches
-        for i, j in progress.track(sorted(wanted), "matching")
-        if len(matches := features.match(found[i], found[j])) >= _MIN_MATCHES
-    }
+    matched = without_overlays(
+        {
+            (i, j): features.match(found[i], found[j])
+            for i, j in progress.track(sorted(wanted), "matching")
+        },
+        [own.pixels / size for own, size in zip(found, sizes, strict=True)],
+    )
+    matched = {pair: matches for pair, matches in matched.items() if len(matches) >= _MIN_MATCHES}
     lenses = [f"{frame.lens} {size}" for frame, size in zip(keys.frames, sizes, strict=True)]
     problem = Problem(
         sizes=np.array(sizes),
@@ -112,5 +116,5 @@ def run_colmap(problem: Problem) -> Solution:
         if child.returncode:
             last_words = (work / "log").read_text(errors="replace").strip()[-300:]
             progress.say(f"  the camera solver stopped with {child.returncode}: {last_words}")
-            return Solution(np.zeros(0, int), [], np.zeros((0, 3)), 0.0)
+            return Solution.empty()
         return store.load(work / "solution.npz", Solution)

@@ -82,8 +82,11 @@ def write_glb(model: Model, times: Sequence[float], path: Path) -> None:
         "images": [{"bufferView": buffer.view(picture.getvalue()), "mimeType": "image/png"}],
     }
     if model.joints:
-        attributes["JOINTS_0"] = buffer.attribute(np.outer(mesh.parts, [1, 0, 0, 0]), "uint8")
-        attributes["WEIGHTS_0"] = buffer.attribute(np.tile([1, 0, 0, 0], (len(mesh.parts), 1)))
+        padded = np.pad(model.weights, ((0, 0), (0, 2))).astype(np.float32)
+        bones = np.argsort(-padded, axis=1)[:, :4]
+        weights = np.take_along_axis(padded, bones, 1)
+        attributes["JOINTS_0"] = buffer.attribute(bones * (weights > 0), "uint8")
+        attributes["WEIGHTS_0"] = buffer.attribute(weights)
         _add_skeleton(document, model, np.array(times), buffer)
     document |= {
         "buffers": [{"byteLength": len(buffer.data)}],

@@ -10,7 +10,6 @@ from PIL import Image
 
 from orbitwin import progress, store
 from orbitwin.capture.source import Frame
-from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
 from orbitwin.model import Model, joint_name
@@ -62,10 +61,8 @@ def write_masks(
     model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
 ) -> None:
     def write(view: int) -> None:
-        mesh = model.in_view(view)
-        covered = raster.render(mesh.vertices, mesh.faces, cameras[view]).covered
         with store.replacing(out / frames[view].mask_path) as partial:
-            Image.fromarray(covered * np.uint8(255)).save(partial)
+            Image.fromarray(model.mask(view, cameras[view]) * np.uint8(255)).save(partial)
 
     for _ in progress.track(in_parallel(write, range(len(frames))), "masks", len(frames)):
         pass

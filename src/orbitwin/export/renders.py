@@ -36,12 +36,11 @@ def mask_overlay(image: np.ndarray, model: Model, view: int, camera: Camera) -> 
     """The object's outline, with each moving part tinted and its joint's axis drawn."""
     mesh, picture = model.in_view(view), _fitted(image, camera)
     drawn = raster.render(mesh.vertices, mesh.faces, camera)
-    picture[~drawn.covered] //= 2
-    picture[(cv2.dilate(drawn.covered.astype(np.uint8), np.ones((3, 3))) > 0) & ~drawn.covered] = (
-        _GREEN
-    )
+    mask = model.mask(view, camera)
+    picture[~mask] //= 2
+    picture[(cv2.dilate(mask.astype(np.uint8), np.ones((3, 3))) > 0) & ~mask] = _GREEN
     for part, (joint, tint) in enumerate(zip(model.joints, cycle(_TINTS)), 1):
-        own = drawn.covered & (mesh.parts[mesh.faces[drawn.face, 0]] == part)
+        own = mask & (mesh.parts[mesh.faces[drawn.face, 0]] == part)
         picture[own] = 0.6 * picture[own] + 0.4 * np.array(tint)
         ends = transform_points(
             model.world_from_parts[part, view], joint.pivot + np.outer([-0.5, 0.5], joint.axis)

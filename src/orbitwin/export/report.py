@@ -23,7 +23,6 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose
 from orbitwin.model import Model, joint_name, part_name
 from orbitwin.motion.joints import MovingPart
-from orbitwin.motion.observe import Motion
 
 FORMAT = 1
 _SHOWN_FRAMES = 6
@@ -76,7 +75,8 @@ class Report:
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
-        for view, camera in _shown(cameras).items():
+        for view in self._pictures["rows"]:
+            camera = _small(cameras[view])
             colour, normals = renders.colour_and_normals(model.in_view(view), camera)
             pictures = {
                 "mask": renders.mask_overlay(read(view), model, view, camera),
@@ -85,17 +85,19 @@ class Report:
             }
             self._pictures["rows"][view] |= {kind: _embedded(p) for kind, p in pictures.items()}
 
-    def add_motion(self, motion: Motion, frames: Sequence[Frame]) -> None:
-        self.facts["joints"] = [_described(k, part) for k, part in enumerate(motion.parts)]
+    def add_motion(
+        self, parts: Sequence[MovingPart], trusted: np.ndarray, frames: Sequence[Frame]
+    ) -> None:
+        self.facts["joints"] = [_described(k, part) for k, part in enumerate(parts)]
         times = np.array([frame.time for frame in frames])
-        self._pictures["curves"] = [_curve(times, part.joint.values) for part in motion.parts]
-        if motion.parts:
+        self._pictures["curves"] = [_curve(times, part.joint.values) for part in parts]
+        if parts:
             self.facts["density_kg_m3"] = DENSITY
-        if not motion.trusted.all():
+        if not trusted.all():
             self.is_partial = True
             self.warnings.append(
-                f"A moving part was lost in {(~motion.trusted).sum()} key frames, first at "
-                f"{times[~motion.trusted][0]:.1f} s. Their joint values and masks are guesses. "
+                f"A moving part was lost in {(~trusted).sum()} key frames, first at "
+                f"{times[~trusted][0]:.1f} s. Their joint values and masks are guesses. "
                 "Keep each part's face in view while it moves."
             )
 
@@ -151,7 +153,11 @@ def _curve(times: np.ndarray, values: np.ndarray) -> dict[str, Any]:
 
 def _shown(cameras: Sequence[Camera]) -> dict[int, Camera]:
     chosen = orbit.spread_out(cameras, _SHOWN_FRAMES)
-    return {int(k): cameras[k].resized(_PICTURE_SIDE / cameras[k].size.max()) for k in chosen}
+    return {int(k): _small(cameras[k]) for k in chosen}
+
+
+def _small(camera: Camera) -> Camera:
+    return camera.resized(_PICTURE_SIDE / camera.size.max())
 
 
 def _embedded(picture: np.ndarray) -> str:

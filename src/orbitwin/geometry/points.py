@@ -65,3 +65,9 @@ def surface_normals(points: np.ndarray, neighbours: int = 16) -> np.ndarray:
     near = points[KDTree(points).query(points, min(neighbours, len(points)), workers=-1)[1]]
     near = near - near.mean(1, keepdims=True)
     return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
+
+
+def median_of_known(values: np.ndarray) -> np.ndarray:
+    """Along the first axis, leaving out NaN; NaN where nothing is known."""
+    middle = (np.isfinite(values).sum(0, keepdims=True) - 1).clip(0) // 2
+    return np.take_along_axis(np.sort(values, axis=0), middle, 0)[0]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
@@ -40,6 +41,30 @@ def rasterise(
     corners = np.column_stack([pixels, depths]).astype(np.float64)
     _draw(corners, np.ascontiguousarray(faces, np.int32), raster.face, raster.weights, raster.depth)
     return raster
+
+
+def outline(points: np.ndarray, camera: Camera, voxel: float, margin: float) -> np.ndarray:
+    """The pixels that voxels at `points` cover, and those within `margin` voxels of them."""
+    pixels, depth = camera.project(points)
+    inside = camera.contains(pixels, depth)
+    covered = np.zeros(camera.shape, np.uint8)
+    if inside.any():
+        covered[pixels[inside, 1].astype(int), pixels[inside, 0].astype(int)] = 1
+        radius = int(np.ceil((0.7 + margin) * voxel * camera.focal[0] / depth[inside].mean()))
+        covered = cv2.dilate(
+            covered, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
+        )
+    return covered > 0
+
+
+def splat(points: np.ndarray, camera: Camera, spacing: float) -> np.ndarray:
+    """The depth of a cloud's near side; 1e9 where there is none."""
+    pixels, depth = camera.project(points)
+    inside = camera.contains(pixels, depth)
+    drawn = np.full(camera.shape, 1e9, np.float32)
+    np.minimum.at(drawn, tuple(pixels[inside, ::-1].astype(int).T), depth[inside])
+    radius = int(np.ceil(spacing * camera.focal[0] / np.abs(np.append(depth, 1)).mean()))
+    return cv2.erode(drawn, np.ones((2 * radius + 1,) * 2))
 
 
 @kernel

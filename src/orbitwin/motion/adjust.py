@@ -93,11 +93,16 @@ def adjust(
     centre: np.ndarray,
     noise: float,
     steps: int,
+    hold_axis: bool = False,
 ) -> tuple[Joint, Explained]:
     """Levenberg-Marquardt on the robust cost."""
     state, damping = explain(tracks, chosen, joint, span, centre, noise), 1e-4
+    free = slice(_SHARED * hold_axis, None)
     for _ in range(steps):
-        step = -np.linalg.solve(damped(state.normal, damping), state.gradient)
+        step = np.zeros_like(state.gradient)
+        step[free] = -np.linalg.solve(
+            damped(state.normal[free, free], damping), state.gradient[free]
+        )
         axis = Rotation.from_rotvec(step[:3]).apply(joint.axis)
         trial = replace(
             joint,

@@ -25,6 +25,7 @@ class Grower:
     tracks: Tracks  # in the parent's frame
     moving: np.ndarray  # indices of the tracks that no known part explains
     centre: np.ndarray  # of the object
+    hold_axis: bool = False
 
     def restless(self, first: int) -> np.ndarray:
         """The tracks that last through the window from view `first`, and move in it."""
@@ -63,6 +64,24 @@ class Grower:
         _, joint, fitting = min(fits, key=lambda fit: fit[0])
         return (joint, fitting) if len(fitting) >= max(_LEAST_TRACKS, 0.4 * len(chosen)) else None
 
+    def seed_on(self, joint: Joint, first: int) -> tuple[Joint, np.ndarray] | None:
+        """Like `seed`, for a known axis: only the speed is open."""
+        span, chosen = (first, first + WINDOW), self.restless(first)
+        if len(chosen) < _LEAST_TRACKS:
+            return None
+        ramp = np.clip(np.arange(len(joint.values)) - first, 0, WINDOW - 1)
+        speeds = np.linspace(-1, 1, 40) * (0.3 if joint.is_hinge else 0.06)
+        joint = min(
+            (replace(joint, values=speed * ramp) for speed in speeds),
+            key=lambda trial: (
+                explain(self.tracks, chosen, trial, span, self.centre).cost(3 * NOISE).sum()
+            ),
+        )
+        for noise in 4 * NOISE, 1.5 * NOISE:
+            joint, state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12, True)
+        fitting = chosen[state.error < NOISE]
+        return (joint, fitting) if len(fitting) >= _LEAST_TRACKS else None
+
     def grow(self, joint: Joint, members: np.ndarray, first: int) -> tuple[Joint, np.ndarray]:
         """Add one view at a time at each end. Where nothing shows the part, it is taken to rest."""
         low, high, views = first, first + WINDOW, len(joint.values)
@@ -72,7 +91,14 @@ class Grower:
                 return joint, members
             whole = (low, high) == (0, views)
             joint, _ = adjust(
-                self.tracks, members, joint, (low, high), self.centre, NOISE, 15 if whole else 3
+                self.tracks,
+                members,
+                joint,
+                (low, high),
+                self.centre,
+                NOISE,
+                15 if whole else 3,
+                self.hold_axis,
             )
             if whole:
                 return joint, members

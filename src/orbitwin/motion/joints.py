@@ -5,10 +5,12 @@ joints are at 0.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
+
+from orbitwin.geometry.transforms import transform_points
 
 
 @dataclass(frozen=True)
@@ -46,10 +48,32 @@ def world_from_parts(joints: Sequence[Joint], views: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MovingPart:
+    """Tracks give a joint's values only up to one shift for each stretch of views that they link."""
+
     joint: Joint
-    points: np.ndarray  # [N, 3], tracked, in the part's frame
-    born: np.ndarray  # [N]: the view in which each point's track starts
-    links: np.ndarray  # [V - 1]: how many tracks go from each view to the next
-    doubtful: np.ndarray  # [V]: stereo sees through the part where its joint value puts it
+    points: np.ndarray  # [N, 3], tracked in the main stretch, in the part's frame
+    stretches: np.ndarray  # [V]: equal for views that are linked; 0 in the main stretch
     axis_error_deg: float  # one standard deviation, from the tracks' noise alone
     pivot_error: float
+    is_tracked: bool = True  # else all is from outlines, and the points are those of a box
+
+
+def carried_by(joints: Sequence[Joint], part: int) -> np.ndarray:
+    """[P]: the part, and all that hang on it."""
+    carried = np.arange(len(joints) + 1) == part
+    for child, joint in enumerate(joints, 1):
+        carried[child] |= carried[joint.parent]
+    return carried
+
+
+def starting_at_zero(joints: Sequence[Joint]) -> list[Joint]:
+    """The same motion, with values 0 in the first view and each joint's longer way positive."""
+    rebased = []
+    for joint, pose in zip(
+        joints, world_from_parts(joints, len(joints[0].values))[1:, 0], strict=True
+    ):
+        values = joint.values - joint.values[0]
+        sign = 1 if values.max() >= -values.min() else -1
+        axis, pivot = sign * pose[:3, :3] @ joint.axis, transform_points(pose, joint.pivot)
+        rebased.append(replace(joint, axis=axis, pivot=pivot, values=sign * values))
+    return rebased

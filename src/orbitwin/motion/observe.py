@@ -1,93 +1,113 @@
-"""The motion stage: from the video to its moving parts, and what is left in doubt."""
+"""The motion stage: from the video to its moving parts, and cameras that agree with them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orbitwin.capture.source import Frame, Source
+from orbitwin.cameras.problem import Solution
 from orbitwin.discovery.discover import Discovery
 from orbitwin.errors import ScanError
+from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import transform_points
+from orbitwin.geometry.transforms import unit
 from orbitwin.motion.adjust import explain_as_still
-from orbitwin.motion.gaps import bridge_gaps
+from orbitwin.motion.bundle import Bundle, Sightings, adjusted
+from orbitwin.motion.growth import NOISE
+from orbitwin.motion.guess import Guess
 from orbitwin.motion.joints import MovingPart, world_from_parts
-from orbitwin.motion.search import find_moving_parts
-from orbitwin.motion.tracks import Tracks, track_object
-from orbitwin.perception.depth import DepthView, view_from
+from orbitwin.motion.leftovers import Leftovers
+from orbitwin.motion.plain import find_plain_part
+from orbitwin.motion.search import find_joints
+from orbitwin.motion.tracks import Tracks
 
-_FILM_AGAIN = (
+FILM_AGAIN = (
     "Keep the base still on a patterned surface, walk round it, and move one part at a time, "
     "slowly, with its face in view."
 )
 _MOST_ERROR_PX = 3.0
-_LEAST_TRUSTED = 0.6
+_MOST_STILL_TRACKS = 2500
 
 
 @dataclass(frozen=True)
 class Motion:
     parts: list[MovingPart]
-    trusted: np.ndarray  # [V]: views in which every joint's value is known
-
-    @staticmethod
-    def none(views: int) -> "Motion":
-        return Motion([], np.ones(views, bool))
+    cameras: list[Camera]
+    still_points: np.ndarray  # [N, 3], on the base
 
 
 def observe_motion(
-    source: Source,
-    frames: Sequence[Frame],
-    cameras: Sequence[Camera],
-    wide_views: Sequence[DepthView],
-    found: Discovery,
-    wanted: int | None,
-    seed: int,
+    tracks: Tracks, solution: Solution, found: Discovery, wanted: int | None, seed: int
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
-    tracks = track_object(source, frames, cameras, wide_views, found.box)
-    views = [view_from(camera, wide_views) for camera in cameras]
-    parts: list[MovingPart] = []
-    for part in find_moving_parts(tracks, found.box, wanted, seed):
-        world_from_parent = world_from_parts([known.joint for known in parts], len(views))[
-            part.joint.parent
-        ]
-        parts.append(bridge_gaps(part, views, world_from_parent, found.spacing))
-    _check_explained(tracks, parts, found)
-    if len(parts) < (wanted or 0):
-        raise ScanError(
-            f"The motion shows {len(parts) + 1} parts, fewer than were asked for. {_FILM_AGAIN}"
-        )
-    trusted = ~np.any([np.zeros(len(views), bool), *(part.doubtful for part in parts)], axis=0)
-    if trusted.mean() < _LEAST_TRUSTED:
-        raise ScanError(
-            f"A moving part was lost in {1 - trusted.mean():.0%} of the key frames. {_FILM_AGAIN}"
-        )
-    return Motion(_starting_at_zero(parts, len(views)), trusted)
+    box = found.box
+    guesses = find_joints(tracks, box, wanted, seed)
+    _check_explained(tracks, guesses, box)
+    guesses, cameras, tracks = adjusted_together(tracks, guesses, solution, box.centre)
+    poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
+    parts = [g.finished(tracks.seen_from(poses[g.joint.parent]), box.centre) for g in guesses]
+    return Motion(parts, cameras, found.points)
 
 
-def _check_explained(tracks: Tracks, parts: list[MovingPart], found: Discovery) -> None:
-    poses = world_from_parts([part.joint for part in parts], len(tracks.eyes))
-    errors = [explain_as_still(tracks.seen_from(pose), found.box.centre).error for pose in poses]
+def with_plain_part(motion: Motion, leftovers: Leftovers, seed: int) -> Motion:
+    part = find_plain_part(leftovers, seed)
+    if part is None:
+        raise ScanError(
+            "Some of the object moves, but has too little pattern to be followed, and no hinge "
+            f"explains its outline. {FILM_AGAIN} A few stickers on the part help. If nothing "
+            "moved but the camera, use --parts 1."
+        )
+    return Motion([part], motion.cameras, leftovers.points)
+
+
+def adjusted_together(
+    tracks: Tracks, guesses: list[Guess], solution: Solution, centre: np.ndarray
+) -> tuple[list[Guess], list[Camera], Tracks]:
+    """The features that placed the cameras take part too: they close loops, as no track does."""
+    cameras, joints = solution.cameras, [guess.joint for guess in guesses]
+    poses = np.array([camera.world_from_camera for camera in cameras])
+    frames = [tracks.seen_from(pose) for pose in world_from_parts(joints, len(cameras))]
+    at_rest = explain_as_still(tracks, centre)
+    still = np.flatnonzero(at_rest.error < NOISE)
+    still = still[np.argsort(-at_rest.count[still], kind="stable")[:_MOST_STILL_TRACKS]]
+    groups = [still, *(guess.members for guess in guesses)]
+    points = [
+        at_rest.points[still],
+        *(g.explained(frames[g.joint.parent], centre).points for g in guesses),
+        solution.points,
+    ]
+    rows, owners = tracks.observations(np.concatenate(groups))
+    local = np.einsum("oij,oi->oj", poses[tracks.views, :3, :3], tracks.directions)
+    tracked = local[:, :2] / local[:, 2:]
+    matched = cameras[0].directions(solution.pixels) @ poses[0, :3, :3]
+    seen = Sightings(
+        np.concatenate([owners, sum(map(len, groups)) + solution.sightings[:, 0]]),
+        np.concatenate(
+            [tracks.views[rows], np.searchsorted(solution.placed, solution.sightings[:, 1])]
+        ),
+        np.concatenate([tracked[rows], matched[:, :2] / matched[:, 2:]]),
+    )
+    parts = np.repeat([*range(len(groups)), 0], [len(own) for own in points])
+    bundle = adjusted(
+        Bundle(poses, np.zeros(2), joints, np.concatenate(points), parts), seen, tracks.focal
+    )
+    tracked /= 1 + bundle.lens[0] + bundle.lens[1] * (tracked**2).sum(1, keepdims=True)
+    poses, local = (
+        bundle.world_from_cameras,
+        unit(np.column_stack([tracked, np.ones(len(tracked))])),
+    )
+    directions = np.einsum("oij,oj->oi", poses[tracks.views, :3, :3], local)
+    return (
+        [replace(g, joint=joint) for g, joint in zip(guesses, bundle.joints, strict=True)],
+        bundle.cameras(cameras),
+        replace(tracks, directions=directions, eyes=poses[:, :3, 3].copy()),
+    )
+
+
+def _check_explained(tracks: Tracks, guesses: list[Guess], box: Box) -> None:
+    poses = world_from_parts([guess.joint for guess in guesses], len(tracks.eyes))
+    errors = [explain_as_still(tracks.seen_from(pose), box.centre).error for pose in poses]
     if len(tracks) and np.median(np.min(errors, axis=0)) > _MOST_ERROR_PX:
         raise ScanError(
             "Most points near the object move in a way that neither the cameras nor a joint "
-            f"explain. {_FILM_AGAIN} If nothing moved but the camera, use --parts 1."
+            f"explain. {FILM_AGAIN} If nothing moved but the camera, use --parts 1."
         )
-
-
-def _starting_at_zero(parts: list[MovingPart], views: int) -> list[MovingPart]:
-    """The same motion, with values 0 in the first view and each joint's longer way positive."""
-    joints = [part.joint for part in parts]
-    first, rebased = world_from_parts(joints, views)[1:, 0], []
-    for part, joint, pose in zip(parts, joints, first, strict=True):
-        values = joint.values - joint.values[0]
-        sign = 1 if values.max() >= -values.min() else -1
-        joint = replace(
-            joint,
-            axis=sign * pose[:3, :3] @ joint.axis,
-            pivot=transform_points(pose, joint.pivot),
-            values=sign * values,
-        )
-        rebased.append(replace(part, joint=joint, points=transform_points(pose, part.points)))
-    return rebased

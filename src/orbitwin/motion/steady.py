@@ -57,6 +57,7 @@ def steadied(solution: Solution, source: Source, keys: KeyFrames, seed: int) -> 
             break
         held = holding_still(trial)
         if lengths[held].sum() > most:
+            trial.sightings[:, 1] = solution.placed[trial.sightings[:, 1]]
             best, most = replace(trial, placed=solution.placed), lengths[held].sum()
         used = held & (outer | (lengths >= 8))
     return best

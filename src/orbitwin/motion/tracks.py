@@ -39,6 +39,19 @@ class Tracks:
     def last(self) -> np.ndarray:
         return self.views[self.starts[1:] - 1]
 
+    def links(self, chosen: np.ndarray) -> np.ndarray:
+        """[V - 1]: how many of the `chosen` go from each view to the next."""
+        each = np.arange(len(self.eyes) - 1)[:, None]
+        return ((self.first[chosen] <= each) & (each < self.last[chosen])).sum(1)
+
+    def observations(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The indices of the `chosen` tracks' observations, and each one's place in `chosen`."""
+        counts = np.diff(self.starts)[chosen]
+        owners = np.repeat(np.arange(len(chosen)), counts)
+        return np.arange(len(owners)) + (self.starts[chosen] - np.cumsum(counts) + counts)[
+            owners
+        ], owners
+
     def direction_in(self, view: int, chosen: np.ndarray) -> np.ndarray:
         return self.directions[self.starts[chosen] + view - self.first[chosen]]
 

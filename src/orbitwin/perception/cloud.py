@@ -1,7 +1,7 @@
 """A semi-dense cloud of the scene, with DINOv2 keys averaged over the views that see each point."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -14,7 +14,7 @@ from orbitwin.geometry.points import group_means, voxel_groups
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth
-from orbitwin.perception.regions import Outskirts, reaching_in
+from orbitwin.perception.looks import Look, Patches, looks_of
 from orbitwin.settings import CloudSettings
 from orbitwin.threads import in_parallel
 
@@ -29,24 +29,41 @@ _MIN_POINTS = 200
 class Cloud:
     points: np.ndarray  # [N, 3]
     features: np.ndarray  # [N, 384]
+    summary: np.ndarray  # [384]: the views' mean [CLS] key
     voxel: float  # the points' spacing
     views: list[DepthView]  # whole frames, small
-    outskirts: list[Outskirts]  # of the views that have features
+    looks: list[Look]  # of the views that have features
 
     def moved(self, new_from_world: np.ndarray) -> "Cloud":
         return Cloud(
             transform_points(new_from_world, self.points),
             self.features,
+            self.summary,
             self.voxel * np.cbrt(np.linalg.det(new_from_world)),
             [view.moved(new_from_world) for view in self.views],
-            [seen.moved(new_from_world) for seen in self.outskirts],
+            [look.moved(new_from_world) for look in self.looks],
+        )
+
+    def following(self, before: Sequence[Camera], after: Sequence[Camera]) -> "Cloud":
+        """Once the cameras that it was made with have been adjusted."""
+        poses = np.array([camera.world_from_camera for camera in before])
+
+        def adjusted(camera: Camera) -> Camera:
+            k = int(np.abs(poses - camera.world_from_camera).sum((1, 2)).argmin())
+            focal = camera.focal * after[k].focal / before[k].focal
+            return replace(camera, world_from_camera=after[k].world_from_camera, focal=focal)
+
+        return replace(
+            self,
+            views=[replace(view, camera=adjusted(view.camera)) for view in self.views],
+            looks=[replace(look, camera=adjusted(look.camera)) for look in self.looks],
         )
 
 
 def build_cloud(
     cameras: Sequence[Camera],
     read: Callable[[int], np.ndarray],
-    describe: Callable[[np.ndarray], np.ndarray],
+    describe: Callable[[np.ndarray], Patches],
     settings: CloudSettings,
     seed: int,
 ) -> Cloud:
@@ -69,17 +86,15 @@ def build_cloud(
     points = points[~_seen_through(points, views, voxel)]
     described = [views[k] for k in orbit.spread_out(pinholes, settings.feature_views)]
     grids = [describe(view.image) for view in progress.track(described, "features")]
-    features, seen = _mean_features(points, described, grids, voxel)
+    features, seen = _mean_features(points, described, [grid.keys for grid in grids], voxel)
     if seen.sum() < _MIN_POINTS:
         raise ScanError(
             "The frames show too little depth where the camera looks. Walk round one object, keep "
             "it in the middle of the picture, and let nothing else move."
         )
-    outer = [
-        Outskirts(view.camera, patches)
-        for view, patches in zip(described, reaching_in(grids, seed), strict=True)
-    ]
-    return Cloud(points[seen], features[seen].astype(np.float16), voxel, views, outer)
+    looks = looks_of([view.camera for view in described], [grid.tokens for grid in grids], seed)
+    summary = np.mean([grid.summary for grid in grids], 0)
+    return Cloud(points[seen], features[seen].astype(np.float16), summary, voxel, views, looks)
 
 
 def _whole_frame(camera: Camera) -> Camera:

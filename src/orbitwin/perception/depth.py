@@ -35,6 +35,10 @@ class DepthView:
         scale = np.float32(np.cbrt(np.linalg.det(new_from_world)))
         return replace(self, camera=self.camera.moved(new_from_world), depth=self.depth * scale)
 
+    def small_image(self) -> np.ndarray:
+        """[H/2, W/2, 3], from 0 to 1."""
+        return pictures.shrunk(self.image, 2).astype(np.float32) / 255
+
     def points(self) -> np.ndarray:
         """[H/2, W/2, 3] in the world."""
         local = self.depth_camera.slopes() * self.depth[..., None]
@@ -66,9 +70,10 @@ def measure_depth(
     target: np.ndarray,
     levels: int,
     seed: int,
+    angle_deg: float = _BEST_ANGLE_DEG,
 ) -> list[DepthView]:
-    """`target` is the point that the cameras look at; it sets the depth range and the pairs."""
-    partners = [_partners(cameras, target, view) for view in range(len(cameras))]
+    """`target` is the point that the cameras look at, and `angle_deg` the best one between two."""
+    partners = [_partners(cameras, target, view, angle_deg) for view in range(len(cameras))]
     factors = [2**level for level in reversed(range(levels))]
 
     def match(view: int) -> list[np.ndarray]:
@@ -134,12 +139,14 @@ def measure_depth(
     return list(in_parallel(confirm, range(len(images))))
 
 
-def _partners(cameras: Sequence[Camera], target: np.ndarray, view: int) -> list[int]:
+def _partners(
+    cameras: Sequence[Camera], target: np.ndarray, view: int, best_deg: float
+) -> list[int]:
     """Views at a useful angle and a like distance, on all sides of this one, the best first."""
     offsets = np.array([camera.position for camera in cameras]) - target
     angle = orbit.angles_deg(cameras, target)[view]
     distance = np.linalg.norm(offsets, axis=1)
-    merit = -(np.log(np.maximum(angle, 0.01) / _BEST_ANGLE_DEG) ** 2)
+    merit = -(np.log(np.maximum(angle, 0.01) / best_deg) ** 2)
     merit -= 4 * np.log(distance / distance[view]) ** 2 + (angle / 50) ** 4
     merit[view] = -np.inf
     side = unit(unit(offsets) - unit(offsets[view]))

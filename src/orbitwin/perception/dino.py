@@ -1,4 +1,4 @@
-"""DINOv2's view of a picture: the last block's keys, 6 heads of 64 for each patch."""
+"""DINOv2's view of a picture: the last block's keys, and its output."""
 
 import os
 from typing import Any
@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from orbitwin.errors import InputError
+from orbitwin.perception.looks import Patches
 from orbitwin.settings import Device
 
 _MODEL = "facebook/dinov2-small"
@@ -24,8 +25,7 @@ class Dino:
         self._type = torch.bfloat16 if quick_bfloat else torch.float32
         self._model = _load().to(self._device, self._type).eval()
 
-    def keys(self, image: np.ndarray) -> np.ndarray:
-        """[h, w, 384], covering the whole picture."""
+    def describe(self, image: np.ndarray) -> Patches:
         scale = np.sqrt(_PATCHES / (image.shape[0] * image.shape[1]))
         rows, columns = (max(round(side * scale), 1) for side in image.shape[:2])
         small = cv2.resize(image, (columns * _PATCH, rows * _PATCH), interpolation=cv2.INTER_AREA)
@@ -33,8 +33,11 @@ class Dino:
         found: list[torch.Tensor] = []
         layer = self._model.encoder.layer[-1].attention.k_proj
         with torch.inference_mode(), layer.register_forward_hook(lambda *io: found.append(io[2])):
-            self._model(pixels.to(self._device, self._type))
-        return found[0][0, 1:].float().cpu().numpy().reshape(rows, columns, -1)
+            found.append(self._model(pixels.to(self._device, self._type)).last_hidden_state)
+        keys, tokens = (own[0].float().cpu().numpy() for own in found)
+        return Patches(
+            keys[1:].reshape(rows, columns, -1), tokens[1:].reshape(rows, columns, -1), keys[0]
+        )
 
 
 def torch_device(device: Device) -> str:

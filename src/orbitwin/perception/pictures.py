@@ -52,3 +52,15 @@ def filled(sums: np.ndarray, weights: np.ndarray) -> np.ndarray:
     both = 4 * cv2.resize(np.dstack([sums, weights]), half, interpolation=cv2.INTER_AREA)
     coarse = cv2.resize(filled(both[..., :-1], both[..., -1]), (width, height)).reshape(sums.shape)
     return (sums + coarse * np.maximum(1 - weights, 0)) / np.maximum(weights, 1)
+
+
+def stretched(mask: np.ndarray, camera: Camera) -> np.ndarray:
+    """A mask of `camera`'s frame, from any size to the frame's."""
+    return cv2.resize(mask * np.uint8(255), camera.size) > 127
+
+
+def mask_for(mask: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
+    """A mask of `camera`'s frame, at any size, as `pinhole` sees it."""
+    if not mask.any():
+        return np.zeros(pinhole.shape, bool)
+    return resampled(stretched(mask, camera) * np.uint8(255), camera, pinhole) > 64

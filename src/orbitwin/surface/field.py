@@ -1,18 +1,21 @@
 """The object's field: signed distance and colour on one grid, a stretch of its X axis to a part."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.points import farthest_points
 from orbitwin.geometry.transforms import compose, transform_points
+from orbitwin.motion.joints import Joint, world_from_parts
 from orbitwin.surface import grid
 
 BORDER = 3  # voxels round each part that stay empty
 BLOCK = 4  # voxels across a cell of the grid that rays skip by
 SHEEN_BLOCK = 8  # voxels across a cell of the view-dependent colour
+_STEPS_BETWEEN = 12  # frames, on a part's path
+_BODY_SHARE, _BODY_LENGTH = 0.85, 1.5  # of a drawer's front, and of its travel
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,39 @@ class Part:
 
     points: np.ndarray  # [N, 3], on its surface, in its own frame
     world_from_part: np.ndarray  # [V, 4, 4], rigid
+    path: np.ndarray  # [K, 4, 4]: its poses through the whole clip, in small steps
+    unseen: np.ndarray  # [M, 3]: where it must go on, though no view may show it
+
+    @staticmethod
+    def hung_on(
+        joints: Sequence[Joint], clouds: Sequence[np.ndarray], views: np.ndarray, known: np.ndarray
+    ) -> list["Part"]:
+        """With poses in the `views`, and paths through the frames whose values are `known`."""
+        frames = np.flatnonzero(known)
+        times = np.linspace(frames[0], frames[-1], _STEPS_BETWEEN * len(known) if joints else 1)
+        fine = [replace(j, values=np.interp(times, frames, j.values[frames])) for j in joints]
+        unseen = [np.zeros((0, 3))]
+        for joint, cloud in zip(fine, clouds[1:], strict=True):
+            unseen.append(_drawer_body(joint, cloud, clouds[joint.parent]))
+        poses, paths = (
+            world_from_parts(joints, len(known))[:, views],
+            world_from_parts(fine, len(times)),
+        )
+        return [Part(*own) for own in zip(clouds, poses, paths, unseen, strict=True)]
+
+
+def _drawer_body(joint: Joint, points: np.ndarray, parent_points: np.ndarray) -> np.ndarray:
+    """A slider that comes out of its parent is at least as long as its travel."""
+    if joint.is_hinge:
+        return np.zeros((0, 3))
+    ends = [joint.values.min(), joint.values.max()]
+    along, parent = points @ joint.axis, parent_points @ joint.axis
+    outwards = 1 if np.median(along) + np.mean(ends) > np.median(parent) else -1
+    front = np.quantile(outwards * along, 0.9)
+    face = points[np.abs(outwards * along - front) < 0.2 * np.ptp(ends)]
+    face = face.mean(0) + _BODY_SHARE * (face - face.mean(0))
+    depths = np.resize(np.linspace(0, _BODY_LENGTH * np.ptp(ends), 17), len(face))
+    return face - outwards * np.outer(depths, joint.axis)
 
 
 def swept_points(parts: Sequence[Part]) -> np.ndarray:

@@ -9,12 +9,14 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.settings import FitSettings
 from orbitwin.surface import band, neus, priors
-from orbitwin.surface.background import fit_background
+from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.carving import carve
-from orbitwin.surface.field import SHEEN_BLOCK, Field, swept_points
+from orbitwin.surface.field import SHEEN_BLOCK, Field
 from orbitwin.surface.grid import Adam, scatter
-from orbitwin.surface.rays import RayMaker, outline
-from orbitwin.surface.scene import Scene, depths_off_ground
+from orbitwin.surface.ownership import share_out, surface_points
+from orbitwin.surface.rays import make_rays
+from orbitwin.surface.scene import Scene
+from orbitwin.surface.skin import Bone, fit_bones
 from orbitwin.surface.unseen import retract_unseen
 
 # Weights, against a ray loss that is scaled to one ray for each voxel of surface.
@@ -34,32 +36,29 @@ _STEPS_PER_BAND = 8
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
 
-def fit_surface(scene: Scene, settings: FitSettings, seed: int) -> Field:
-    rng = np.random.default_rng(seed)
-    swept = swept_points(scene.parts)
-    box, depths = Box.around(swept), depths_off_ground(scene)
-    pixel = float(
-        np.median(
-            [
-                np.linalg.norm(view.camera.position - box.centre) / view.camera.focal[0]
-                for view in scene.views
-            ]
-        )
-    )
-    finest = max(box.diagonal / settings.voxels, _LEAST_VOXEL_PX * pixel)
-    coarsest = finest * 2 ** (len(settings.steps) - 1)
-    field = carve(scene, depths, box.diagonal, coarsest)
-    hidden = [outline(swept, view.depth_camera, scene.spacing, 2) for view in scene.wide_views]
-    maker = RayMaker.before(fit_background(scene.wide_views, hidden, box, rng), scene, depths, box)
+def fit_surface(backdrop: Backdrop, settings: FitSettings, seed: int) -> tuple[Field, list[Bone]]:
+    """A rigid object has no bones."""
+    rng, scene, diagonal = np.random.default_rng(seed), backdrop.scene, backdrop.box.diagonal
+    finest = max(diagonal / settings.voxels, _LEAST_VOXEL_PX * backdrop.pixel)
+    field = carve(scene, backdrop.depths, diagonal, finest * 2 ** (len(settings.steps) - 1))
     gains = Adam.over(np.ones((len(scene.views), 4), np.float32), 1.0)
     for level, steps in enumerate(settings.steps):
         field = field.doubled() if level else field
-        _fit_level(field, maker, gains, level, steps, rng)
-    return field
+        _fit_level(field, backdrop, gains, level, steps, rng)
+    return field, _skinned(field, scene, rng)
+
+
+def _skinned(field: Field, scene: Scene, rng: np.random.Generator) -> list[Bone]:
+    """Learn the bones on the field's surface, and let them settle where parts overlap."""
+    if len(scene.parts) == 1:
+        return []
+    bones = fit_bones(scene.parts, surface_points(field), scene.spacing, rng)
+    share_out(field, scene.parts, bones)
+    return bones
 
 
 def _fit_level(
-    field: Field, maker: RayMaker, gains: Adam, level: int, steps: int, rng: np.random.Generator
+    field: Field, backdrop: Backdrop, gains: Adam, level: int, steps: int, rng: np.random.Generator
 ) -> None:
     editable = field.editable()
     near = band.rebuild(field.values, editable)
@@ -67,19 +66,13 @@ def _fit_level(
     sheen = Adam.over(
         np.zeros((*(np.array(editable.shape) // SHEEN_BLOCK + 2), 4), np.float32), 1.0
     )
-    anchors = _anchors(maker.scene, field) if level == 0 else None
-    voxel_px = np.median(
-        [
-            view.camera.focal[0]
-            * field.voxel
-            / np.linalg.norm(view.camera.position - maker.box.centre)
-            for view in maker.scene.views
-        ]
-    )
+    anchors = _anchors(backdrop.scene, field) if level == 0 else None
+    shrink = 2 if field.voxel > 2.6 * backdrop.pixel else 1
     round_steps = -(-steps // (_FIRST_ROUNDS if level == 0 else 1))
     for step in progress.track(range(steps), f"fitting, level {level + 1}"):
         if level == 0 and step == round_steps * (_FIRST_ROUNDS - 1):
-            retract_unseen(field, maker.scene)
+            retract_unseen(field, backdrop.scene)
+            _skinned(field, backdrop.scene, rng)
             near = band.rebuild(field.values, editable)
             adam.activate(near.cells)
         elif step % _STEPS_PER_BAND == 0 and step:
@@ -90,7 +83,7 @@ def _fit_level(
                 "The frames do not agree on any surface. Keep the object still, and walk round it."
             )
         if step % round_steps == 0:
-            rays = maker.rays(field, near.skin, 2 if voxel_px > 2.6 else 1)
+            rays = make_rays(backdrop, field, near.skin, shrink)
             rays.pixels[..., neus.MISS] -= _EMPTINESS[level > 0]
         done = step / steps
         count = int(_RAYS_PER_VOXEL * len(near.skin) / neus.TILE**2) + 500

@@ -1,5 +1,7 @@
 """From a part's field to a closed mesh with no floaters and no inner shells."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy import ndimage
 from skimage.measure import marching_cubes
@@ -9,13 +11,21 @@ from orbitwin.geometry.transforms import transform_points
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.surface.field import Field
 from orbitwin.surface.scene import Scene
+from orbitwin.surface.skin import Bone
 
 _LEAST_SHARE = 0.02  # of the part's points, for a separate piece to be kept
 _OFF_ZERO = 0.02  # voxels; a corner on the surface would give vertices that coincide
 
 
-def mesh_parts(field: Field, scene: Scene) -> list[Triangles]:
-    return [extract(field, k, part.points, scene.stands(k)) for k, part in enumerate(scene.parts)]
+@dataclass(frozen=True)
+class Surfaces:
+    meshes: list[Triangles]  # of each part, in its frame
+    bones: list[Bone]  # none for a rigid object
+
+
+def mesh_parts(field: Field, bones: list[Bone], scene: Scene) -> Surfaces:
+    meshes = [extract(field, k, part.points, scene.stands(k)) for k, part in enumerate(scene.parts)]
+    return Surfaces(meshes, bones)
 
 
 def extract(field: Field, part: int, points: np.ndarray, on_ground: bool) -> Triangles:

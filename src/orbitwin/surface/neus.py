@@ -48,6 +48,10 @@ class Rendered:
     gain_gradient: np.ndarray  # [V, 4]
 
 
+def colour_cost(squared_difference: np.ndarray) -> np.ndarray:
+    return np.log1p(np.sqrt(squared_difference + COLOUR_FLOOR**2) / COLOUR_NOISE)
+
+
 def render_loss(
     rays: Rays,
     batch: np.ndarray,

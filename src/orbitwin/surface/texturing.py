@@ -47,6 +47,7 @@ def bake(
     world_from_parts: np.ndarray,
     cameras: Sequence[Camera],
     read: Callable[[int], np.ndarray],
+    occluders: Sequence[np.ndarray],
     side: int,
 ) -> TexturedMesh:
     """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives the pictures."""
@@ -61,7 +62,8 @@ def bake(
         poses = world_from_parts[parts, view]
         posed = transform_each(poses, vertices)
         turned = transform_each(poses, vertices + normals) - posed
-        return _look(posed, faces, turned, cameras[view], read(view), tolerance)
+        hidden = pictures.stretched(occluders[view], cameras[view])
+        return _look(posed, faces, turned, cameras[view], read(view), hidden, tolerance)
 
     looks = in_parallel(look, range(len(cameras)))
     progress.say("  unwrapping")
@@ -70,7 +72,9 @@ def bake(
     gains, consensus, weights = _agree(colours, merits)
     likeness = _likeness(colours.mean(2), consensus.mean(1), merits)
     seen = np.count_nonzero(weights, axis=0) > 0
-    nearest_seen = KDTree(vertices[seen]).query(vertices[~seen], 16)[1]
+    # By place and by normal, or the back of a wall would take the colour of its other side.
+    stances = np.hstack([vertices, 0.1 * mesh.scale * normals])
+    nearest_seen = KDTree(stances[seen]).query(stances[~seen], 16, eps=0.5)[1]
     consensus[~seen] = consensus[seen][np.minimum(nearest_seen, seen.sum() - 1)].mean(1)
 
     texels = raster.rasterise(uv * side, np.ones(len(uv)), atlas_faces, (side, side))
@@ -135,10 +139,12 @@ def _look(
     normals: np.ndarray,
     camera: Camera,
     image: np.ndarray,
+    hidden: np.ndarray,
     tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's colour in one frame, and how well the frame shows it."""
     drawn = np.minimum(raster.render(vertices, faces, camera).depth, 1e9)
+    drawn[hidden] = 0
     step = cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 5 * tolerance
     inland = cv2.distanceTransform(np.pad(~step[1:-1, 1:-1], 1).astype(np.uint8), cv2.DIST_L2, 3)
     pixels, depth = camera.project(vertices)

@@ -5,13 +5,13 @@ Carving leaves a wedge under every overhang, which no ray can wear away.
 
 import numpy as np
 from scipy import ndimage
-from skimage.measure import marching_cubes
 
 from orbitwin.geometry import raster
-from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.geometry.transforms import transform_each, unit
 from orbitwin.surface import band
 from orbitwin.surface.field import Field
 from orbitwin.surface.scene import Scene
+from orbitwin.surface.sketch import Sketch
 from orbitwin.threads import in_parallel
 
 _LEAST_FACING = 0.25
@@ -49,34 +49,26 @@ def _halved(mask: np.ndarray) -> np.ndarray:
 
 
 def _seen(field: Field, scene: Scene) -> np.ndarray:
-    """The voxels on the surface that face some cameras with nothing between."""
-    cells, faces, normals, _ = marching_cubes(field.values[..., 0], 0, gradient_direction="ascent")
-    owner = np.searchsorted(field.bounds[1:, 0, 0], cells[:, 0])
+    sketch, seen = Sketch.of(field), np.zeros(field.values.shape[:3], bool)
+    cells = (sketch.vertices - field.origins[sketch.parts]) / field.voxel
+    seen[tuple(np.round(cells[seen_vertices(sketch, scene)]).astype(int).T)] = True
+    return seen
+
+
+def seen_vertices(sketch: Sketch, scene: Scene) -> np.ndarray:
+    """Those that face some cameras with nothing between."""
+    normals = unit(sketch.areas)
 
     def look(view: int) -> np.ndarray:
-        camera, world, facing = (
-            scene.views[view].depth_camera,
-            np.empty_like(cells),
-            np.empty(len(cells)),
-        )
-        for index, part in enumerate(scene.parts):
-            own, pose = owner == index, part.world_from_part[view]
-            world[own] = transform_points(
-                pose @ np.linalg.inv(field.grid_from_part(index)), cells[own]
-            )
-            facing[own] = (
-                unit(world[own] - camera.position) * (normals[own] @ pose[:3, :3].T)
-            ).sum(1)
+        camera = scene.views[view].depth_camera
+        poses = np.array([part.world_from_part[view] for part in scene.parts])
+        world = sketch.placed(poses)
+        eyes = transform_each(np.linalg.inv(poses), np.tile(camera.position, (len(poses), 1)))
+        facing = (unit(eyes[sketch.parts] - sketch.vertices) * normals).sum(1)
         pixels, depth = camera.project(world)
-        drawn = raster.rasterise(pixels, depth, faces, camera.shape).depth
+        drawn = raster.rasterise(pixels, depth, sketch.faces, camera.shape).depth
         column, row = camera.nearest_indices(pixels)
-        return (
-            camera.contains(pixels, depth)
-            & (depth < drawn[row, column] + 2 * field.voxel)
-            & (facing > _LEAST_FACING)
-        )
+        clear = (depth < drawn[row, column] + 2 * sketch.voxel) & ~scene.ignore[view][row, column]
+        return camera.contains(pixels, depth) & clear & (facing > _LEAST_FACING)
 
-    views = sum(in_parallel(look, range(len(scene.views))))
-    seen = np.zeros(field.values.shape[:3], bool)
-    seen[tuple(np.round(cells[views >= _LEAST_VIEWS]).astype(int).T)] = True
-    return seen
+    return np.sum(list(in_parallel(look, range(len(scene.views)))), 0) >= _LEAST_VIEWS

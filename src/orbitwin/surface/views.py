@@ -1,21 +1,19 @@
 """The views that the surface is fitted to: close cuts round the box, with fine depth."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy.spatial import KDTree
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth, view_from
-from orbitwin.perception.regions import Outskirts
 from orbitwin.settings import ViewSettings
 from orbitwin.surface.field import Part, swept_points
-from orbitwin.surface.parts import separate, without_hands
+from orbitwin.surface.part_depth import depth_on_part, merged, with_recesses
 from orbitwin.threads import in_parallel
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
@@ -25,27 +23,30 @@ _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
 class CloseUps:
     chosen: np.ndarray  # [V]: each view's position among the cameras
     views: list[DepthView]
-    parts: list[Part]  # with their poses in these views
+    owners: list[
+        np.ndarray
+    ]  # with joints, for each depth the one part whose stereo found it, or -1
 
 
 def close_ups(
     cameras: Sequence[Camera],
-    usable: np.ndarray,
     read: Callable[[int], np.ndarray],
     parts: Sequence[Part],
+    stretches: Sequence[np.ndarray],
     wide_views: Sequence[DepthView],
-    outskirts: Sequence[Outskirts],
-    spacing: float,
     settings: ViewSettings,
     seed: int,
 ) -> CloseUps:
-    """`parts` have a pose for each camera, and `read` gives its picture."""
+    """`parts` have a pose for each camera, `read` gives its picture, and each joint has stretches."""
     points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
-    holding = np.flatnonzero(
-        usable & [camera.contains(*camera.project(points)).mean() > 0.15 for camera in cameras]
-    )
-    chosen = holding[orbit.spread_out([cameras[k] for k in holding.tolist()], settings.views)]
+    holding = np.flatnonzero([c.contains(*c.project(points)).mean() > 0.15 for c in cameras])
+    if stretches:  # a joint may move while the camera rests
+        chosen = holding[
+            np.unique(np.linspace(0, len(holding) - 1, settings.views).round().astype(int))
+        ]
+    else:
+        chosen = holding[orbit.spread_out([cameras[k] for k in holding.tolist()], settings.views)]
 
     def cut(view: int) -> tuple[np.ndarray, Camera]:
         camera = cameras[view]
@@ -61,17 +62,13 @@ def close_ups(
     for view in views:
         if wide := view_from(view.camera, wide_views):
             _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
-    posed = [Part(part.points, part.world_from_part[chosen]) for part in parts]
-    if len(parts) > 1:
-        views, posed = separate(views, posed, spacing, seed)
-        positions = KDTree([camera.position for camera in cameras])
-        described = positions.query([seen.camera.position for seen in outskirts])[1]
-        for index, part in enumerate(parts[1:], 1):
-            sightings = list(zip(outskirts, part.world_from_part[described], strict=True))
-            posed[index] = replace(
-                posed[index], points=without_hands(posed[index], sightings, spacing)
-            )
-    return CloseUps(chosen, views, posed)
+    if not stretches:
+        return CloseUps(chosen, views, [])
+    rivals = [
+        depth_on_part(part.points, part.world_from_part[chosen], own[chosen], views, seed)
+        for part, own in zip(parts[1:], stretches, strict=True)
+    ]
+    return CloseUps(chosen, *merged(with_recesses(views, box.centre, seed), rivals))
 
 
 def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:

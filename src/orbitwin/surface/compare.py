@@ -1,0 +1,213 @@
+"""Joint values where the tracks leave them open, by rendering the part and comparing.
+
+A trial value costs what the part's pixels cost with it there, less what they cost without it: so
+the part goes where the frame shows something that the rest of the scene does not explain. Viterbi's
+algorithm then picks one shift for each stretch of linked views.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial import KDTree
+
+from orbitwin.geometry.transforms import axes_around, transform_each, unit
+from orbitwin.motion.joints import Joint, carried_by, world_from_parts
+from orbitwin.motion.viterbi import cheapest_path
+from orbitwin.surface import neus
+from orbitwin.surface.backdrop import Backdrop, unlike_nearest
+from orbitwin.surface.rays import DEPTH_TRUST
+from orbitwin.surface.sketch import Sketch, exposure
+from orbitwin.threads import f32, in_parallel, inlined, kernel
+
+_SHIFTS = np.linspace(-1, 1, 321)
+_NEARBY = np.radians(np.linspace(-9, 9, 13))
+_REACH = 0.5, 1.6  # of the shifts: a slider's, a hinge's
+# Costs are in units of what the part typically explains in a view.
+_JUMP_COST = 0.5
+_RANGE_COST = 1.0
+_OUTLINE_COST = 0.5  # of leaving the value that the outlines gave
+_POINTS = 3000
+_WORST_COLOUR = 1.7  # highlights, shadows and hands say no more than this
+_WORST_ON_PART = 1.3  # less, since the part's far side has no colour yet
+_CONTRADICTED = 0.4  # share of the part's pixels
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The sketch against the views of a scene."""
+
+    sketch: Sketch
+    # The sketch only guesses how thick a part is, so its unseen vertices are laid onto seen ones.
+    shell: np.ndarray
+    backdrop: Backdrop
+    misses: list[np.ndarray]  # for each view, the cost of leaving each pixel to the backdrop
+
+    @staticmethod
+    def of(sketch: Sketch, seen: np.ndarray, backdrop: Backdrop) -> "Comparison":
+        scene = backdrop.scene
+        poses = np.stack([part.world_from_part for part in scene.parts], 1)
+        covered = list(
+            in_parallel(
+                lambda k: np.isfinite(sketch.drawn(poses[k], scene.views[k].depth_camera)[0]),
+                range(len(poses)),
+            )
+        )
+        ground = backdrop.ground(covered, 2)
+
+        def miss(index: int) -> np.ndarray:
+            view = scene.views[index]
+            unlike = unlike_nearest(
+                backdrop.guesses(index, covered[index], ground), view.small_image()
+            )
+            points = view.points()
+            near = backdrop.box.grown(0.1).contains(points)
+            if scene.has_ground:
+                near &= points[..., 2] > 2 * scene.spacing
+            return _colour_cost(unlike) + DEPTH_TRUST[view.support] * near
+
+        shell = sketch.vertices.copy()
+        for own in (sketch.parts == part for part in range(1, len(scene.parts))):
+            if len(known := shell[own & seen]):
+                shell[own] = known[KDTree(known).query(shell[own])[1]]
+        return Comparison(sketch, shell, backdrop, list(in_parallel(miss, range(len(poses)))))
+
+    def placed(
+        self, joints: Sequence[Joint], index: int, stretches: np.ndarray, is_tracked: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each view, the shift of joint `index`, and whether the view then contradicts it."""
+        joint, main = joints[index], (stretches == 0) & is_tracked
+        shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_tracked)
+        score = self._scorer(joints, index)
+        rows = score(joint, [np.zeros(1) if fixed else shifts for fixed in main])
+        costs, against, area = np.stack([np.broadcast_to(row, (3, len(shifts))) for row in rows], 1)
+        unshifted = len(shifts) // 2
+        typical = max(
+            -np.median(costs[known, unshifted]), 0.1 * np.median(area[known, unshifted]), 1e-9
+        )
+        # Beyond the range that was tracked, a part could hide in its parent.
+        tried, tracked = joint.values[:, None] + shifts, joint.values[known]
+        beyond = np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
+        costs = costs / typical + _RANGE_COST * beyond
+        costs[main] = np.where(_SHIFTS == 0, 0, np.inf)
+        costs += _OUTLINE_COST * (not is_tracked) * np.abs(_SHIFTS)
+        change = np.abs(_SHIFTS[:, None] - _SHIFTS)
+        held, free = np.where(change > 0, np.inf, 0), _JUMP_COST * (change + 3 * change**2)
+        path = cheapest_path(costs, [free if ends else held for ends in np.diff(stretches)])
+        against, area = (table[np.arange(len(path)), path] for table in (against, area))
+        return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
+
+    def realigned(self, joints: Sequence[Joint], index: int) -> Joint:
+        """The hinge whose axis, with the best nearby value in each view, costs least."""
+        joint, score = joints[index], self._scorer(joints, index)
+        across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)
+
+        def moved(step: np.ndarray) -> Joint:
+            axis = unit(joint.axis + 3 * across @ step[:2])
+            return replace(joint, axis=axis, pivot=joint.pivot + across @ step[2:])
+
+        best = minimize(
+            lambda step: sum(row[0].min() for row in score(moved(step), nearby)),
+            np.zeros(4),
+            method="Nelder-Mead",
+            options={"initial_simplex": 0.02 * np.eye(5, 4), "maxfev": 80},
+        )
+        return moved(best.x)
+
+    def _scorer(
+        self, joints: Sequence[Joint], index: int
+    ) -> Callable[[Joint, Sequence[np.ndarray]], list[np.ndarray]]:
+        """Takes a joint in place of this one, and shifts for each view. Gives [3, S] for each: the
+        cost, the pixels against it, and all of the part's pixels."""
+        sketch, views = self.sketch, self.backdrop.scene.views
+        poses, moving = world_from_parts(joints, len(views)), carried_by(joints, index + 1)
+        own = np.flatnonzero(moving[sketch.parts])
+        stride = len(own) // _POINTS + 1
+        own = own[::stride]
+        slack = np.linalg.norm(self.shell[own] - sketch.vertices[own], axis=1, keepdims=True)
+
+        def prepare(view: int) -> tuple[np.ndarray, np.ndarray]:
+            rest, gain = self._without(view, poses[:, view], moving)
+            child_from_part = (np.linalg.inv(poses[index + 1, view]) @ poses[:, view])[
+                sketch.parts[own]
+            ]
+            points = transform_each(child_from_part, self.shell[own])
+            areas = np.einsum("nij,nj->ni", child_from_part[:, :3, :3], sketch.areas[own])
+            return np.hstack([points, stride * areas, sketch.colours[own] * gain, slack]).astype(
+                f32
+            ), rest
+
+        prepared = list(in_parallel(prepare, range(len(views))))
+
+        def score(joint: Joint, shifts: np.ndarray, view: int) -> np.ndarray:
+            (points, rest), camera = prepared[view], views[view].depth_camera
+            trials = replace(joint, values=joint.values[view] + shifts).parent_from_child()
+            trials = camera.camera_from_world @ poses[joint.parent, view] @ trials
+            lens = np.concatenate([camera.focal, camera.centre]).astype(f32)
+            return _score(
+                points, trials.astype(f32), lens, rest, f32(neus.DEPTH_NOISE * sketch.voxel)
+            )
+
+        return lambda joint, shifts: list(
+            in_parallel(lambda k: score(joint, shifts[k], k), range(len(views)))
+        )
+
+    def _without(
+        self, index: int, poses: np.ndarray, hidden: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[H, W, 7]: colour, stereo's depth and trust, then depth and cost without some parts."""
+        view = self.backdrop.scene.views[index]
+        image, trust = view.small_image(), DEPTH_TRUST[view.support]
+        depth, colour = self.sketch.drawn(poses, view.depth_camera, ~hidden)
+        covered = np.isfinite(depth)
+        gain = exposure(image, colour, covered)
+        off = np.abs(np.where(covered, depth, 0) - view.depth)
+        cost = _colour_cost(((gain * colour - image) ** 2).sum(-1))
+        cost += trust * off / (off + neus.DEPTH_NOISE * self.sketch.voxel)
+        cost = np.where(covered, cost, self.misses[index])
+        return np.dstack([image, view.depth, trust, depth, cost]).astype(f32), gain
+
+
+def _colour_cost(unlike: np.ndarray) -> np.ndarray:
+    return np.minimum(neus.colour_cost(unlike), _WORST_COLOUR)
+
+
+@inlined
+def _turned(poses: np.ndarray, k: int, x: float, y: float, z: float) -> tuple[float, float, float]:
+    return (
+        poses[k, 0, 0] * x + poses[k, 0, 1] * y + poses[k, 0, 2] * z,
+        poses[k, 1, 0] * x + poses[k, 1, 1] * y + poses[k, 1, 2] * z,
+        poses[k, 2, 0] * x + poses[k, 2, 1] * y + poses[k, 2, 2] * z,
+    )
+
+
+@kernel
+def _score(
+    points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float
+) -> np.ndarray:
+    """Each of the `points` (place, area, colour, slack) counts for the pixels that its area covers."""
+    sums = np.zeros((3, len(poses)))
+    for k in range(len(poses)):
+        for n in range(len(points)):
+            x, y, z = _turned(poses, k, points[n, 0], points[n, 1], points[n, 2])
+            x, y, z = x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
+            ax, ay, az = _turned(poses, k, points[n, 3], points[n, 4], points[n, 5])
+            pixels = -(ax * x + ay * y + az * z) * lens[0] * lens[1] / (z * z * z)
+            u, v = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3]
+            if not (z > 0 and pixels > 0 and 0 <= u < rest.shape[1] and 0 <= v < rest.shape[0]):
+                continue
+            i, j = int(v), int(u)
+            if z > rest[i, j, 5] + noise:
+                continue
+            unlike = f32(neus.COLOUR_FLOOR**2)
+            for channel in range(3):
+                unlike += (points[n, 6 + channel] - rest[i, j, channel]) ** 2
+            off = z - rest[i, j, 3]
+            off = abs(off - f32(0.8) * min(max(off, f32(0)), points[n, 9]))
+            cost = min(np.log(f32(1) + np.sqrt(unlike) / f32(neus.COLOUR_NOISE)), _WORST_ON_PART)
+            cost += rest[i, j, 4] * off / (off + noise) - rest[i, j, 6]
+            sums[0, k] += pixels * cost
+            sums[1, k] += pixels * (cost > 0.6)
+            sums[2, k] += pixels
+    return sums

@@ -1,0 +1,83 @@
+"""The pixels in which a hand, or anything else from outside, hides the object.
+
+The model has a feature field: each vertex's median over the frames. An occluder is of a kind that
+reaches in from the frame's edge, and unlike the model in both features and colour.
+"""
+
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from orbitwin.geometry import raster
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import median_of_known
+from orbitwin.geometry.transforms import unit
+from orbitwin.perception.looks import Look
+from orbitwin.surface.sketch import Sketch, exposure
+from orbitwin.threads import in_parallel
+
+_SIDE = 480
+_LEAST_COSINE = 0.45
+_ODD_COLOUR = 0.12
+_FEATURE_VIEWS = 24
+
+
+def find_occluders(
+    sketch: Sketch,
+    world_from_parts: np.ndarray,
+    looks: Sequence[Look],
+    read: Callable[[int], np.ndarray],
+) -> list[np.ndarray]:
+    """A small mask of each whole frame. The parts' poses are [P, V, 4, 4]."""
+    cameras = [look.camera.resized(min(_SIDE / look.camera.size.max(), 1)) for look in looks]
+    spread = np.unique(np.linspace(0, len(looks) - 1, _FEATURE_VIEWS).astype(int))
+    seen = in_parallel(
+        lambda k: _features_seen(sketch, world_from_parts[:, k], cameras[k], looks[k]), spread
+    )
+    features = unit(np.nan_to_num(median_of_known(np.array(list(seen)))))
+
+    def find(view: int) -> np.ndarray:
+        camera, look = cameras[view], looks[view]
+        drawn = raster.render(sketch.placed(world_from_parts[:, view]), sketch.faces, camera)
+        image = cv2.resize(read(view), camera.size, interpolation=cv2.INTER_AREA) / np.float32(255)
+        colour, foreign = np.zeros_like(image), np.zeros(camera.shape, bool)
+        colour[drawn.covered] = drawn.blend(sketch.faces, sketch.colours)
+        cosine = (
+            unit(cv2.resize(look.features, camera.size)[drawn.covered])
+            * features[sketch.faces[drawn.face[drawn.covered], 0]]
+        )
+        foreign[drawn.covered] = cosine.sum(1) < _LEAST_COSINE
+        foreign &= cv2.resize(look.reaching_in.astype(np.float32), camera.size) > 0.5
+        difference = exposure(image, colour, drawn.covered & ~foreign) * colour - image
+        odd = drawn.covered & (np.linalg.norm(difference, axis=-1) > _ODD_COLOUR)
+        return _around(foreign, odd, drawn.covered, camera.size[0] / look.features.shape[1])
+
+    return list(in_parallel(find, range(len(looks))))
+
+
+def _features_seen(sketch: Sketch, poses: np.ndarray, camera: Camera, look: Look) -> np.ndarray:
+    """[N, 16]; NaN for the vertices that the view does not show."""
+    placed = sketch.placed(poses)
+    pixels, depth = camera.project(placed)
+    column, row = camera.nearest_indices(pixels)
+    front = raster.rasterise(pixels, depth, sketch.faces, camera.shape).depth[row, column]
+    visible = camera.contains(pixels, depth) & (depth < front + 2 * sketch.voxel)
+    return np.where(visible[:, None], cv2.resize(look.features, camera.size)[row, column], np.nan)
+
+
+def _around(foreign: np.ndarray, odd: np.ndarray, covered: np.ndarray, patch: float) -> np.ndarray:
+    """Features are known only patch by patch; the `odd` colours near them give the edges."""
+
+    def disc(radius: float) -> np.ndarray:
+        return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius) + 1,) * 2)
+
+    near = odd & (cv2.dilate((foreign & odd).astype(np.uint8), disc(patch)) > 0)
+    # A sliver along the outline is only the sketch's own error.
+    near = cv2.morphologyEx(near.astype(np.uint8), cv2.MORPH_OPEN, disc(patch / 5))
+    labels = ndimage.label(near)[0]
+    sure = np.bincount(labels[foreign], minlength=labels.max() + 1) > patch**2
+    found = (sure[labels] & (labels > 0)).astype(np.uint8)
+    found |= cv2.dilate(found, disc(patch / 2)) & ~covered
+    return cv2.morphologyEx(found, cv2.MORPH_CLOSE, disc(patch / 2)) > 0
