@@ -18,6 +18,8 @@ _LEAST_ARC_DEG, _GOOD_ARC_DEG = 60, 300
 _TOLERANCE = 0.015  # of the object's longest side
 _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
+_LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
+_HELD_OUT = 16  # one frame in so many
 _LEAST_LIKENESS = 0.35  # of the typical frame's
 
 
@@ -26,6 +28,8 @@ class Checks:
     arc_deg: float  # of the circle round the object that the cameras span
     stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh
     seen_share: float  # of the surface, that some frame shows
+    held_out_psnr: float  # decibels, of the model against the frames that were kept out of the fit
+    held_out_correlation: float
 
     def warnings(self) -> list[str]:
         notes = []
@@ -38,6 +42,11 @@ class Checks:
             notes.append(
                 f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain "
                 "or glossy parts may be rough; soft, even light helps."
+            )
+        if self.held_out_correlation < _GOOD_CORRELATION:
+            notes.append(
+                "The model matches the frames kept out of the fit only loosely (correlation "
+                f"{self.held_out_correlation:.2f}). Film in soft, even light, and move slowly."
             )
         if self.seen_share < _GOOD_SEEN_SHARE:
             notes.append(
@@ -63,12 +72,24 @@ def check_part_count(joints: int, wanted: int | None) -> None:
         )
 
 
+def held_out(usable: np.ndarray) -> np.ndarray:
+    """[V]: the frames that neither the surface nor the texture is fitted to."""
+    views = np.flatnonzero(usable)
+    count = max(len(views) // _HELD_OUT, 1)
+    chosen = views[((np.arange(count) + 0.5) * len(views) / count).astype(int)]
+    return np.isin(np.arange(len(usable)), chosen)
+
+
 def mismatched_views(mesh: TexturedMesh) -> np.ndarray:
     """Among the views that were baked, those that do not show the model where their cameras say."""
     return np.flatnonzero(mesh.likeness < _LEAST_LIKENESS * np.median(mesh.likeness))
 
 
-def check_model(model: Model, close: CloseUps, cameras: Sequence[Camera]) -> Checks:
+def check_model(
+    model: Model, close: CloseUps, cameras: Sequence[Camera], kept_out: np.ndarray
+) -> Checks:
+    """`kept_out` is for each frame that was baked or compared."""
+
     def count(index: int) -> tuple[int, int]:
         view, mesh = close.views[index], model.in_view(close.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
@@ -82,4 +103,12 @@ def check_model(model: Model, close: CloseUps, cameras: Sequence[Camera]) -> Che
             "The object may have moved, or be clear or mirror-like. Keep it still and film it in "
             "soft, even light."
         )
-    return Checks(orbit.arc_deg(cameras), agreement, model.mesh.seen_share)
+    psnr, correlation = (
+        float(np.median(own[kept_out])) for own in (model.mesh.psnr, model.mesh.likeness)
+    )
+    if correlation < _LEAST_CORRELATION:
+        raise ScanError(
+            f"The model does not look like the frames kept out of the fit (correlation {correlation:.2f}). "
+            "The object may have moved, or the cameras are wrong. Film it again, slowly."
+        )
+    return Checks(orbit.arc_deg(cameras), agreement, model.mesh.seen_share, psnr, correlation)

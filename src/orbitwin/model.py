@@ -33,6 +33,15 @@ class Model:
         joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
         return replace(self, joints=joints, occluders=[self.occluders[view] for view in views])
 
+    def scaled(self, factor: float) -> "Model":
+        joints = [
+            replace(j, pivot=factor * j.pivot, values=j.values * (1 if j.is_hinge else factor))
+            for j in self.joints
+        ]
+        return replace(
+            self, mesh=replace(self.mesh, vertices=factor * self.mesh.vertices), joints=joints
+        )
+
     def in_view(self, view: int) -> TexturedMesh:
         poses = self.world_from_parts[self.mesh.parts, view]
         normals = np.einsum("nij,nj->ni", poses[:, :3, :3], self.mesh.normals)

@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import TypeVar
+
+from orbitwin.errors import InputError
+
+Choice = TypeVar("Choice", bound=StrEnum)
 
 MAX_PARTS = 10
 
@@ -22,6 +27,21 @@ class Device(StrEnum):
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
+
+
+class Format(StrEnum):
+    OBJ = "obj"
+    PLY = "ply"
+    STL = "stl"
+    USDZ = "usdz"
+    COLMAP = "colmap"
+
+
+def choice(kind: type[Choice], word: str) -> Choice:
+    try:
+        return kind(word)
+    except ValueError as error:
+        raise InputError(f"{error}. The choices are {', '.join(kind)}.") from None
 
 
 @dataclass(frozen=True)

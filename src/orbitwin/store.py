@@ -18,8 +18,9 @@ from orbitwin.errors import InputError
 Value = TypeVar("Value")
 
 STAGES = "stages"
-_LAYOUT = 2  # raise it when a stage's stored fields change, and old results are computed anew
+_LAYOUT = 3  # raise it when a stage's stored fields change, and old results are computed anew
 _LOCK = "orbitwin.lock"  # also marks the folder as one that a scan made
+_PARTIAL = ".partial-"
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -40,7 +41,7 @@ class Store:
         is_whole: Callable[[Value], bool] = lambda _: True,
     ) -> Value:
         """The stored result if its key matches and its other files are whole, else a new one."""
-        self._key = hashlib.sha256(f"{self._key} {name} {settings!r}".encode()).hexdigest()
+        self.depend_on(f"{name} {settings!r}")
         path = self.out / STAGES / f"{name}.npz"
         if path.exists() and _stored_key(path) == self._key:
             value = load(path, kind)
@@ -54,6 +55,10 @@ class Store:
             save(path, value, self._key)
         return value
 
+    def depend_on(self, fact: object) -> None:
+        """Make all later stages depend on something that no stage's settings tell."""
+        self._key = hashlib.sha256(f"{self._key} {fact!r}".encode()).hexdigest()
+
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         progress.say(f"{name}:")
@@ -63,10 +68,11 @@ class Store:
 
 
 @contextmanager
-def claimed(out: Path, source: Path) -> Iterator[None]:
+def claimed(out: Path, source: Path, *other_inputs: Path) -> Iterator[None]:
     """Hold `out` for one run. Only a new or empty folder, or an earlier scan's, is taken."""
-    if source.resolve().is_relative_to(out.resolve()):
-        raise InputError(f"The input lies inside the output folder {out}. Choose another with -o.")
+    for path in source, *other_inputs:
+        if path.resolve().is_relative_to(out.resolve()):
+            raise InputError(f"{path} lies inside the output folder {out}. Choose another with -o.")
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"The output folder {out} lies inside the input. Choose another with -o.")
     lock = out / STAGES / _LOCK
@@ -76,6 +82,11 @@ def claimed(out: Path, source: Path) -> Iterator[None]:
     lock.touch()
     try:
         with filelock.FileLock(lock.with_name("running.lock"), timeout=0):
+            for leftover in [
+                *out.glob(f"{_PARTIAL}*"),
+                *out.glob(f"*/{_PARTIAL}*"),
+            ]:  # of a killed run
+                leftover.unlink()
             yield
     except filelock.Timeout:
         raise InputError(f"Another scan is using {out}. Wait, or choose another folder.") from None
@@ -89,12 +100,17 @@ def _holds_files(out: Path) -> bool:
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".partial-{path.name}")
+    partial = path.with_name(f"{_PARTIAL}{path.name}")
     try:
         yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="replace")
 
 
 def remove_numbered(folder: Path, suffix: str) -> None:

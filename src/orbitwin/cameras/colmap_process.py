@@ -1,4 +1,4 @@
-"""The only module that imports pycolmap. It runs as a process of its own, in a scratch folder.
+"""Structure from motion by pycolmap. It runs as a process of its own, in a scratch folder.
 
 pycolmap and PyTorch each bring an OpenMP runtime, and the two can crash in one process. Each line
 on standard output tells the parent that one step is done.
@@ -118,7 +118,7 @@ def _map_incrementally(problem: Problem) -> list[pycolmap.Reconstruction]:
 def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
     model = max(models, key=lambda model: model.num_reg_images(), default=None)
     if model is None or model.num_points3D() == 0:
-        return Solution.empty()
+        return Solution.given([])
     numbers = {name: number for number, name in enumerate(model.points3D)}
     placed, cameras, rows = [], [], []
     for image_id in sorted(model.reg_image_ids()):

@@ -32,10 +32,14 @@ class Solution:
     error_px: float  # mean reprojection error
 
     @staticmethod
-    def empty() -> "Solution":
-        return Solution(
-            np.zeros(0, int), [], np.zeros((0, 3)), np.zeros((0, 2), int), np.zeros((0, 2)), 0.0
-        )
+    def given(cameras: list[Camera]) -> "Solution":
+        """The user's cameras, which nothing may move; or none, where solving failed."""
+        nothing = np.zeros((0, 3)), np.zeros((0, 2), int), np.zeros((0, 2))
+        return Solution(np.arange(len(cameras)), cameras, *nothing, 0.0)
+
+    @property
+    def is_given(self) -> bool:
+        return not len(self.points)
 
     def moved(self, new_from_world: np.ndarray) -> "Solution":
         cameras = [camera.moved(new_from_world) for camera in self.cameras]

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -80,18 +81,39 @@ def _attempt(
         [own.pixels / size for own, size in zip(found, sizes, strict=True)],
     )
     matched = {pair: matches for pair, matches in matched.items() if len(matches) >= _MIN_MATCHES}
-    lenses = [f"{frame.lens} {size}" for frame, size in zip(keys.frames, sizes, strict=True)]
+    # A phone held upright has the lens that it has on its side, so all are solved lying down.
+    upright = [height > width for width, height in sizes]
+    lenses = [
+        f"{frame.lens} {sorted(size)}" for frame, size in zip(keys.frames, sizes, strict=True)
+    ]
     problem = Problem(
-        sizes=np.array(sizes),
+        sizes=np.sort(sizes)[:, ::-1],
         lenses=np.unique(lenses, return_inverse=True)[1],
         focals=np.hypot(*np.transpose(sizes)) * [frame.focal_ratio for frame in keys.frames],
-        keypoints=[f.pixels for f in found],
+        keypoints=[
+            (own.pixels[:, ::-1] * (1, -1) + (0, size[0])).astype(np.float32)
+            if turn
+            else own.pixels
+            for own, size, turn in zip(found, sizes, upright, strict=True)
+        ],
         pairs=np.array(list(matched), int).reshape(-1, 2),
         matches=list(matched.values()),
         incremental=harder,
         seed=seed,
     )
-    return run_colmap(problem)
+    return _stood_up(run_colmap(problem), np.array(upright), np.min(sizes, 1))
+
+
+def _stood_up(solution: Solution, upright: np.ndarray, widths: np.ndarray) -> Solution:
+    frames, (x, y) = solution.sightings[:, 1], solution.pixels.T
+    pairs = zip(solution.cameras, upright[solution.placed].tolist(), strict=True)
+    return replace(
+        solution,
+        cameras=[camera.turned(-turn) for camera, turn in pairs],
+        pixels=np.where(
+            upright[frames, None], np.column_stack([widths[frames] - y, x]), solution.pixels
+        ),
+    )
 
 
 def run_colmap(problem: Problem) -> Solution:
@@ -116,5 +138,5 @@ def run_colmap(problem: Problem) -> Solution:
         if child.returncode:
             last_words = (work / "log").read_text(errors="replace").strip()[-300:]
             progress.say(f"  the camera solver stopped with {child.returncode}: {last_words}")
-            return Solution.empty()
+            return Solution.given([])
         return store.load(work / "solution.npz", Solution)

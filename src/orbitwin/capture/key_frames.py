@@ -14,11 +14,13 @@ from orbitwin.capture.photos import DamagedPhotoError, PhotoFolder, photo_paths
 from orbitwin.capture.source import Frame, Source
 from orbitwin.capture.video import Video
 from orbitwin.errors import InputError, ScanError
+from orbitwin.geometry.points import evenly
 from orbitwin.settings import FrameSettings
 
 MIN_FRAMES = 8
 _MIN_TRAVEL = 0.05  # picture diagonals
 _MIN_SIDE = 64
+_MASKED_KEYS = 6
 _WALK_ROUND = "Walk once round the object for 20 to 40 seconds, or take 30 or more photos."
 
 
@@ -29,8 +31,25 @@ class KeyFrames:
     is_video: bool
     warnings: list[str]
 
-    def are_in(self, out: Path) -> bool:
-        return all((out / frame.image_path).exists() for frame in self.frames)
+    def serve(self, out: Path, needs: "Needs") -> bool:
+        indices = {frame.source_index for frame in self.frames}
+        return not needs.lacking(indices) and all(
+            (out / f.image_path).exists() for f in self.frames
+        )
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Frames that the user's options speak of, by source index."""
+
+    pointed: frozenset[int] = frozenset()  # each must be a key frame
+    masked: frozenset[int] = frozenset()  # a few must be
+    only: frozenset[int] = frozenset()  # if any, those that have a known camera
+
+    def lacking(self, chosen: set[int]) -> set[int]:
+        masked = sorted(self.masked & self.only if self.only else self.masked)
+        few = {masked[k] for k in evenly(len(masked), _MASKED_KEYS)}
+        return {*self.pointed, *(few if len(self.masked & chosen) < len(few) else ())} - chosen
 
 
 def open_source(path: Path) -> Source:
@@ -48,12 +67,23 @@ def fingerprint(path: Path) -> str:
     return digest.hexdigest()
 
 
-def extract_key_frames(source: Source, out: Path, settings: FrameSettings) -> KeyFrames:
+def extract_key_frames(
+    source: Source, out: Path, settings: FrameSettings, needs: Needs
+) -> KeyFrames:
     is_video = isinstance(source, Video)
     indices, travel, sharp, warnings = _survey(source)
     if len(indices) < MIN_FRAMES:
         found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."
         raise ScanError(" ".join([*warnings, found, _WALK_ROUND]))
+    source_count = len(indices)
+    if needs.only:
+        indices, travel, sharp = (
+            own[np.isin(indices, list(needs.only))] for own in (indices, travel, sharp)
+        )
+        if len(indices) < MIN_FRAMES:
+            raise InputError(
+                f"Only {len(indices)} frames have a known camera. Give the input that they are of."
+            )
     # Each photo was taken on purpose, so all are kept that the budget allows.
     fewest = settings.fewest if is_video else settings.most
     chosen = set(indices[selection.choose(travel, sharp, fewest, settings.most)].tolist())
@@ -62,6 +92,7 @@ def extract_key_frames(source: Source, out: Path, settings: FrameSettings) -> Ke
             f"Almost nothing moves in these {len(indices)} frames, so they show no depth. "
             + _WALK_ROUND
         )
+    chosen |= needs.lacking(chosen) & set(indices.tolist())
     store.remove_numbered(out / "images", ".jpg")
     frames = []
     for frame, read in progress.track(source, "saving key frames", source.expected_count):
@@ -69,7 +100,7 @@ def extract_key_frames(source: Source, out: Path, settings: FrameSettings) -> Ke
             with store.replacing(out / frame.image_path) as path:
                 Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
             frames.append(frame)
-    return KeyFrames(frames, len(indices), is_video, warnings)
+    return KeyFrames(frames, source_count, is_video, warnings)
 
 
 def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
@@ -96,3 +127,8 @@ def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[st
 def read_image(out: Path, frame: Frame) -> np.ndarray:
     with Image.open(out / frame.image_path) as image:
         return np.asarray(image)
+
+
+def image_size(out: Path, frame: Frame) -> np.ndarray:
+    with Image.open(out / frame.image_path) as image:
+        return np.array(image.size)

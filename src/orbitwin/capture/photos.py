@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pillow_heif
@@ -47,7 +48,7 @@ class PhotoFolder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.paths = photo_paths(folder)
-        self.expected_count: int | None = len(self.paths)
+        self.expected_count = len(self.paths)
         if not self.paths:
             raise InputError(
                 f"{folder} holds no photos. Give a folder of JPEG, PNG, HEIC, AVIF, TIFF or WebP "
@@ -62,14 +63,14 @@ class PhotoFolder:
     def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
         for index, path in enumerate(self.paths):
             try:
-                with _opened(self.folder / path) as photo:
+                with opened(self.folder / path) as photo:
                     frame = _described(photo, index, path)
             except (OSError, SyntaxError, ValueError):
                 frame = Frame(index, source_name=path.as_posix())  # its reader tells of the damage
             yield frame, partial(_upright_srgb, self.folder / path)
 
 
-def _opened(path: Path) -> Image.Image:
+def opened(path: Path) -> Image.Image:
     with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
         try:
             photo = Image.open(path)
@@ -87,18 +88,48 @@ def _described(photo: Image.Image, index: int, path: Path) -> Frame:
     exif = photo.getexif()
     details = exif.get_ifd(ExifTags.IFD.Exif)
     focal_35mm = float(details.get(ExifTags.Base.FocalLengthIn35mmFilm) or 0)
+    orientation = exif.get(ExifTags.Base.Orientation, 1)
+    width, height = photo.size[
+        :: -1 if orientation in (5, 6, 7, 8) and photo.format != "TIFF" else 1
+    ]
     lens = (exif.get(ExifTags.Base.Model), details.get(ExifTags.Base.FocalLength), focal_35mm)
     return Frame(
         index,
         source_name=path.as_posix(),
         lens=hashlib.sha256(repr(lens).encode()).hexdigest()[:12],  # no metadata reaches OUT
-        focal_ratio=focal_35mm / _FULL_FRAME_DIAGONAL_MM,
+        focal_ratio=focal_35mm / _FULL_FRAME_DIAGONAL_MM or _by_sensor(details),
+        width=width,
+        height=height,
+        orientation=orientation if isinstance(orientation, int) else 1,
+        has_alpha=photo.has_transparency_data and _cuts_something_out(photo),
     )
+
+
+def _by_sensor(details: dict[int, Any]) -> float:
+    """The focal ratio as larger cameras give it; 0 if they do not."""
+    tag = ExifTags.Base
+    millimetres = {2: 25.4, 3: 10.0, 4: 1.0}.get(details.get(tag.FocalPlaneResolutionUnit, 2), 0)
+    focal, density, width, height = (
+        float(details.get(key) or 0)
+        for key in (
+            tag.FocalLength,
+            tag.FocalPlaneXResolution,
+            tag.ExifImageWidth,
+            tag.ExifImageHeight,
+        )
+    )
+    ratio = focal * density / (millimetres * math.hypot(width, height) or math.inf)
+    return ratio if 0.2 < ratio < 20 else 0.0
+
+
+def _cuts_something_out(photo: Image.Image) -> bool:
+    """Not so an alpha channel that is opaque, or nearly: a screenshot's has round corners."""
+    return 0.05 < float(np.mean(np.asarray(photo.convert("RGBA").getchannel("A")) < 128)) < 1
 
 
 def _upright_srgb(path: Path, longest: int) -> np.ndarray:
     try:
-        with _opened(path) as stored:
+        with opened(path) as stored:
             size = fitted_size(*stored.size, longest)
             stored.draft(None, size)
             photo = _in_srgb(ImageOps.exif_transpose(stored))
@@ -112,8 +143,11 @@ def _in_srgb(photo: Image.Image) -> Image.Image:
     profile = photo.info.get("icc_profile")
     if photo.mode.startswith("I"):  # 16-bit grey, which `convert` would clip
         photo = Image.fromarray((np.asarray(photo) >> 8).astype(np.uint8))
-    if photo.mode not in ("L", "CMYK"):
-        photo = photo.convert("L" if photo.mode == "LA" else "RGB")
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(photo.mode, "RGB")
+    if photo.has_transparency_data and _cuts_something_out(photo):
+        # What was erased may still lie under the alpha, and must not come back in the output.
+        photo = Image.alpha_composite(Image.new("RGBA", photo.size, "grey"), photo.convert("RGBA"))
+    photo = photo.convert(mode)
     if profile:
         srgb = ImageCms.createProfile("sRGB")
         photo = (

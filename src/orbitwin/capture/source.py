@@ -18,6 +18,14 @@ class Frame:
     source_name: str = ""  # relative path, in a photo folder
     lens: str = ""  # frames share intrinsics where this and their size are equal
     focal_ratio: float = 0.0  # focal length over the picture's diagonal; 0 if unknown
+    width: int = 0  # of the upright picture as it came, in square pixels
+    height: int = 0
+    orientation: int = 1  # its EXIF tag
+    has_alpha: bool = False
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.width, self.height
 
     @property
     def image_path(self) -> str:
@@ -33,7 +41,7 @@ PictureReader = Callable[[int], np.ndarray]
 
 
 class Source(Protocol):
-    expected_count: int | None
+    expected_count: int
 
     def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
         """Frames in order. A reader is good only until the next frame is taken."""

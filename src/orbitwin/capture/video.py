@@ -23,7 +23,7 @@ class Video:
             raise InputError(f"{path} is empty. {_COPY_AGAIN}")
         try:
             with self._open() as container:
-                self.expected_count: int | None = self._count_packets(container)
+                self.expected_count = self._count_packets(container)
         except av.FFmpegError as error:
             raise InputError(
                 f"{path} is not a video, or is cut off ({error.strerror}). {_COPY_AGAIN}"
@@ -40,7 +40,10 @@ class Video:
                 for index, picture in enumerate(container.decode(stream)):
                     rate = float(stream.guessed_rate or 30)
                     time = index / rate if picture.pts is None else picture.time - start
-                    yield Frame(index, time), partial(_upright_srgb, picture, aspect)
+                    size = round(picture.width * aspect), picture.height
+                    width, height = size[:: -1 if round(picture.rotation / 90) % 2 else 1]
+                    frame = Frame(index, time, width=width, height=height)
+                    yield frame, partial(_upright_srgb, picture, aspect)
         except av.FFmpegError as error:
             raise InputError(
                 f"{self.path} is damaged after frame {index} ({error.strerror}). {_COPY_AGAIN}"

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
 from orbitwin.discovery import normalized_cut
+from orbitwin.discovery.picks import Picks, without_neighbours
 from orbitwin.discovery.planes import Plane, level_planes
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
@@ -38,29 +39,46 @@ class Discovery:
     spacing: float  # of the points
 
 
-def discover(cloud: Cloud, cameras: Sequence[Camera], seed: int) -> Discovery:
-    rng = np.random.default_rng(seed)
-    kept = neighbour_distance(cloud.points, 8) < 2.5 * cloud.voxel
+def discover(
+    cloud: Cloud, cameras: Sequence[Camera], picks: Picks, up: np.ndarray | None, seed: int
+) -> Discovery:
+    """`up` is the direction against gravity, if it is known."""
+    rng, voxel = np.random.default_rng(seed), cloud.voxel
+    kept = neighbour_distance(cloud.points, 8) < 2.5 * voxel
     points, features = cloud.points[kept].astype(float), cloud.features[kept]
     _need_points(len(points))
     attention, framed = _attention(points, cameras)
-    up = orbit.gravity_up(cameras)
-    planes = level_planes(points, surface_normals(points), up, _PLANE_TOLERANCE * cloud.voxel, rng)
-    planes = _grounds(planes, points, attention, cloud.voxel)
+    gravity = orbit.gravity_up(cameras) if up is None else up
+    planes = level_planes(points, surface_normals(points), gravity, _PLANE_TOLERANCE * voxel, rng)
+    picked, barred = picks.among(points, voxel) if picks else np.zeros((2, len(points)), bool)
+    planes = _grounds(planes, points, picked if picks.masks else attention, voxel)
     on_ground = np.zeros(len(points), bool)
     for plane in planes:
-        on_ground |= np.abs(plane.height(points)) < _thickness(plane, points, cloud.voxel)
-    salient = _salient(points, features, on_ground, attention, rng)
-    seeds = _watched_clusters(points, salient & ~on_ground, attention, cloud.voxel)
-    support = _support(planes, points, seeds, cloud.voxel)
-    free = framed > 0.5 * np.median(framed[seeds])
+        on_ground |= np.abs(plane.height(points)) < _thickness(plane, points, voxel)
+    if picks:
+        seeds = _grown(points, picked, ~(on_ground | barred), voxel)
+        _need_points(seeds.sum())
+    else:
+        salient = _salient(points, features, on_ground, attention, rng)
+        seeds = _watched_clusters(points, salient & ~on_ground, attention, voxel)
+    support = _support(planes, points, seeds, voxel)
+    free = ~barred & (framed > 0.5 * np.median(framed[seeds]))
     if support:
         # A ground is rough, so low points join the object only on the word of the cut.
-        least = np.where(seeds, 1, 3.5) * _thickness(support, points, cloud.voxel)
+        least = np.where(seeds, 1, 3.5) * _thickness(support, points, voxel)
         free &= support.height(points) > least
-    chosen = _grown(points, seeds, free, cloud.voxel)
+    chosen = _grown(points, picked if picks else seeds, free, voxel)
+    if picks.pointed and chosen.any():
+        chosen[chosen] = without_neighbours(
+            points[chosen],
+            picked[chosen],
+            points[chosen] @ (support.normal if support else gravity),
+            voxel,
+        )
     _need_points(chosen.sum())
-    object_from_world = _object_frame(points[chosen], support, orbit.mean_up(cameras), cameras[0])
+    object_from_world = _object_frame(
+        points[chosen], support, orbit.mean_up(cameras) if up is None else up, cameras[0]
+    )
     local = transform_points(object_from_world, points)
     box = Box.around(local[chosen])
     box.low[2] = 0

@@ -12,12 +12,15 @@ from PIL import Image
 
 from orbitwin import progress, store
 from orbitwin.errors import ScanError
+from orbitwin.export import obj
+from orbitwin.export.clearance import cleared
+from orbitwin.geometry.box import Box
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.model import Model, part_name
+from orbitwin.threads import in_parallel
 
-DENSITY = 500.0  # kg/m^3, about wood's, with the model's unit taken as a metre
-TEXTURE = "meshes/texture.png"
-_MATERIAL = "material.mtl"
+DENSITY = 500.0  # kg/m^3, about wood's
+TEXTURE = f"meshes/{obj.TEXTURE}"
 _COLLISION_TRIANGLES = 3000
 
 
@@ -32,52 +35,43 @@ class Link:
 
 
 def write_links(model: Model, out: Path) -> list[Link]:
-    mesh, links = model.mesh, []
-    with store.replacing(out / TEXTURE) as partial:
-        Image.fromarray(mesh.texture).save(partial, compress_level=3)
-    _write(
-        out / "meshes" / _MATERIAL,
-        f"newmtl object\nKd 1 1 1\nKs 0 0 0\nmap_Kd {Path(TEXTURE).name}\n",
-    )
-    for part, origin in enumerate(progress.track(list(model.origins), "collision shapes")):
-        name = part_name(part)
+    mesh, solids = model.mesh, []
+    obj.write_material(Image.fromarray(mesh.texture), out / "meshes")
+    for part, origin in enumerate(model.origins):
         used, faces = np.unique(
             mesh.faces[mesh.parts[mesh.faces[:, 0]] == part], return_inverse=True
         )
-        uv = trimesh.visual.TextureVisuals(
-            mesh.uv[used] * (1, -1) + (0, 1), trimesh.visual.material.SimpleMaterial(name="object")
+        uv, path = mesh.uv[used] * (1, -1) + (0, 1), out / f"meshes/{part_name(part)}.obj"
+        obj.write_obj(mesh.vertices[used] - origin, mesh.normals[used], uv, faces, path)
+        vertices, numbers = np.unique(mesh.vertices[used], return_inverse=True, axis=0)
+        solids.append(Triangles(vertices, numbers[faces]))
+    pieces = progress.track(in_parallel(_convex_pieces, solids), "collision shapes", len(solids))
+    trimmed = cleared(list(pieces), model.joints, Box.around(mesh.vertices).diagonal)
+    return [
+        _link(part_name(part), solid, own, origin, out)
+        for part, (solid, own, origin) in enumerate(
+            zip(solids, trimmed, model.origins, strict=True)
         )
-        visual = trimesh.Trimesh(
-            mesh.vertices[used] - origin,
-            faces,
-            vertex_normals=mesh.normals[used],
-            visual=uv,
-            process=False,
-        )
-        _write(
-            out / f"meshes/{name}.obj",
-            trimesh.exchange.obj.export_obj(visual, include_normals=True, mtl_name=_MATERIAL),
-        )
-        solid = trimesh.Trimesh(visual.vertices, visual.faces)
-        solid.density = DENSITY
-        collisions = []
-        for number, piece in enumerate(_convex_pieces(Triangles(solid.vertices, solid.faces))):
-            collisions.append(f"meshes/{name}_collision{number:02}.obj")
-            _write(
-                out / collisions[-1],
-                trimesh.exchange.obj.export_obj(trimesh.Trimesh(piece.vertices, piece.faces)),
-            )
-        links.append(
-            Link(
-                name,
-                f"meshes/{name}.obj",
-                collisions,
-                float(solid.mass),
-                solid.center_mass,
-                solid.moment_inertia,
-            )
-        )
-    return links
+    ]
+
+
+def _link(
+    name: str, solid: Triangles, pieces: list[Triangles], origin: np.ndarray, out: Path
+) -> Link:
+    collisions = [f"meshes/{name}_collision{number:02}.obj" for number in range(len(pieces))]
+    for path, piece in zip(collisions, pieces, strict=True):
+        bare = trimesh.Trimesh(piece.vertices - origin, piece.faces, process=False)
+        store.write_text(out / path, trimesh.exchange.obj.export_obj(bare))
+    body = trimesh.Trimesh(solid.vertices - origin, solid.faces, process=False)
+    body.density = DENSITY
+    return Link(
+        name,
+        f"meshes/{name}.obj",
+        collisions,
+        float(body.mass),
+        body.center_mass,
+        body.moment_inertia,
+    )
 
 
 def remove_links(out: Path) -> None:
@@ -86,16 +80,11 @@ def remove_links(out: Path) -> None:
         for pattern in (
             f"{name}.obj",
             f"{name}_collision[0-9][0-9].obj",
-            _MATERIAL,
-            Path(TEXTURE).name,
+            obj.MATERIAL,
+            obj.TEXTURE,
         ):
             for path in (out / "meshes").glob(pattern):
                 path.unlink()
-
-
-def _write(path: Path, text: str) -> None:
-    with store.replacing(path) as partial:
-        partial.write_text(text)
 
 
 def _convex_pieces(solid: Triangles) -> list[Triangles]:

@@ -39,8 +39,7 @@ def write_transforms(
                 joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)
             }
     document = {"camera_model": "OPENCV", **(lenses[0] if shared else {}), "frames": entries}
-    with store.replacing(path) as partial:
-        partial.write_text(json.dumps(document, indent=1))
+    store.write_text(path, json.dumps(document, indent=1))
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:
@@ -48,9 +47,7 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
         *camera.focal.tolist(),
         *camera.centre.tolist(),
         *camera.size.tolist(),
-        *camera.radial.tolist(),
-        0.0,
-        0.0,
+        *camera.distortion.tolist(),
     ]
     return dict(
         zip(["fl_x", "fl_y", "cx", "cy", "w", "h", "k1", "k2", "p1", "p2"], values, strict=True)

@@ -46,13 +46,7 @@ class Report:
         cameras: Sequence[Camera],
         read: Callable[[int], np.ndarray],
     ) -> None:
-        object_from_box = compose(np.eye(3), found.box.centre)
-        self.facts["box"] = {
-            "object_from_box": object_from_box.tolist(),
-            "size": found.box.size.tolist(),
-        }
         self.facts["support_plane"] = found.has_ground
-        self.facts["scale"] = "unknown"
         self._pictures["path"] = _camera_path(cameras, found.box)
         self._pictures["rows"] = {
             view: {
@@ -63,6 +57,14 @@ class Report:
             }
             for view, camera in _shown(cameras).items()
         }
+
+    def add_frame(self, box: Box, object_from_input: np.ndarray | None, is_metric: bool) -> None:
+        """The box in the unit of the outputs, and the transform from known cameras' frame."""
+        object_from_box = compose(np.eye(3), box.centre)
+        self.facts["box"] = {"object_from_box": object_from_box.tolist(), "size": box.size.tolist()}
+        self.facts["scale"] = "metres" if is_metric else "unknown"
+        if object_from_input is not None:
+            self.facts["object_from_input"] = object_from_input.tolist()
 
     def add_model(
         self, model: Model, cameras: Sequence[Camera], read: Callable[[int], np.ndarray]
@@ -93,6 +95,11 @@ class Report:
         self._pictures["curves"] = [_curve(times, part.joint.values) for part in parts]
         if parts:
             self.facts["density_kg_m3"] = DENSITY
+        if not all(part.is_tracked for part in parts):
+            self.warnings.append(
+                "The moving part has too little pattern to be followed, so its hinge comes from "
+                "outlines and colours, and is less exact. Check it in report.html; a few stickers help."
+            )
         if not trusted.all():
             self.is_partial = True
             self.warnings.append(
@@ -124,10 +131,8 @@ class Report:
         page = pages.get_template("report.html").render(
             name=self.source_name, report=document, **self._pictures
         )
-        with store.replacing(out / "report.html") as partial:
-            partial.write_text(page, encoding="utf-8", errors="replace")
-        with store.replacing(out / "report.json") as partial:
-            partial.write_text(json.dumps(document, indent=1))
+        store.write_text(out / "report.html", page)
+        store.write_text(out / "report.json", json.dumps(document, indent=1))
 
 
 def _described(index: int, part: MovingPart) -> dict[str, Any]:
@@ -141,7 +146,7 @@ def _described(index: int, part: MovingPart) -> dict[str, Any]:
         "pivot": joint.pivot.tolist(),
         "range": [float(joint.values.min()), float(joint.values.max())],
         "uncertainty": {"axis_deg": part.axis_error_deg, "pivot": part.pivot_error},
-        "tracks": len(part.points),
+        "tracks": len(part.points) * part.is_tracked,
     }
 
 

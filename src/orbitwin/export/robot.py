@@ -8,8 +8,9 @@ import numpy as np
 from orbitwin import store
 from orbitwin.export.links import TEXTURE, Link
 from orbitwin.model import Model, joint_name
+from orbitwin.motion.joints import Joint
 
-_DAMPING = 0.05  # for each kilogram of the moving link, so that a lid does not swing for ever
+_DAMPING = 1.0  # per second, so that a lid does not swing for ever
 _EFFORT, _VELOCITY = 100, 10  # URDF demands them; a video cannot tell
 
 
@@ -51,7 +52,7 @@ def write_urdf(model: Model, links: list[Link], path: Path) -> None:
             effort=_EFFORT,
             velocity=_VELOCITY,
         )
-        _add(element, "dynamics", damping=_DAMPING * links[index + 1].mass)
+        _add(element, "dynamics", damping=_damping(joint, links[index + 1]))
     _save(robot, path)
 
 
@@ -82,7 +83,7 @@ def write_mjcf(model: Model, links: list[Link], path: Path) -> None:
             type=kind,
             axis=joint.axis,
             range=limits,
-            damping=_DAMPING * link.mass,
+            damping=_damping(joint, link),
         )
     for body, link in zip(bodies, links, strict=True):
         moments = link.inertia[[0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2]]
@@ -96,6 +97,12 @@ def write_mjcf(model: Model, links: list[Link], path: Path) -> None:
             )
             _add(body, "geom", type="mesh", mesh=Path(mesh).stem, **role)
     _save(root, path)
+
+
+def _damping(joint: Joint, link: Link) -> float:
+    lever = np.cross(link.centre_of_mass, joint.axis)
+    moment = joint.axis @ link.inertia @ joint.axis + link.mass * lever @ lever
+    return _DAMPING * (moment if joint.is_hinge else link.mass)
 
 
 def _add(parent: Element, tag: str, /, **attributes: object) -> Element:

@@ -1,6 +1,6 @@
 """Cameras in OpenCV's axes and lens model. Pixel (0, 0) covers [0, 1) x [0, 1)."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -14,6 +14,12 @@ class Camera:
     centre: np.ndarray  # [2], pixels
     radial: np.ndarray  # [2]: k1, k2
     size: np.ndarray  # [2]: width, height
+    tangential: np.ndarray = field(default_factory=lambda: np.zeros(2))  # p1, p2
+
+    @property
+    def distortion(self) -> np.ndarray:
+        """k1, k2, p1, p2"""
+        return np.concatenate([self.radial, self.tangential])
 
     @property
     def position(self) -> np.ndarray:
@@ -46,11 +52,13 @@ class Camera:
         local = transform_points(self.camera_from_world.astype(points.dtype), points)
         depth = local[:, 2]
         slope = local[:, :2] / np.maximum(depth, 1e-9)[:, None]
-        if self.radial.any():
+        if self.distortion.any():
             # Far outside the picture the polynomial turns back, and would fold points into it.
             corner = float(((self.size / self.focal) ** 2).sum() / 4)
             r2 = np.minimum(slope[:, 0] ** 2 + slope[:, 1] ** 2, 1.5 * corner)
+            shift = self._tangential_shift(slope)
             slope *= (1 + r2 * (self.radial[0] + r2 * self.radial[1]))[:, None]
+            slope += shift
         slope *= self.focal
         slope += self.centre
         return slope, depth
@@ -77,12 +85,33 @@ class Camera:
         return unit(self._undistorted(slopes) @ self.world_from_camera[:3, :3].T)
 
     def _undistorted(self, slopes: np.ndarray) -> np.ndarray:
-        if self.radial.any():
+        if self.distortion.any():
             seen = slopes[..., :2].copy()
             for _ in range(10):
                 r2 = (slopes[..., :2] ** 2).sum(-1, keepdims=True)
-                slopes[..., :2] = seen / (1 + r2 * (self.radial[0] + r2 * self.radial[1]))
+                radial = 1 + r2 * (self.radial[0] + r2 * self.radial[1])
+                slopes[..., :2] = (seen - self._tangential_shift(slopes[..., :2])) / radial
         return slopes
+
+    def _tangential_shift(self, slopes: np.ndarray) -> np.ndarray | float:
+        if not self.tangential.any():
+            return 0.0
+        near, across = np.clip(slopes, -3, 3), self.tangential[::-1]
+        return 2 * near * (near @ across)[..., None] + (near**2).sum(-1, keepdims=True) * across
+
+    def turned(self, quarters: int) -> "Camera":
+        """The camera of the picture turned anticlockwise, as by `np.rot90`."""
+        camera = self
+        for _ in range(quarters % 4):
+            camera = Camera(
+                camera.world_from_camera[:, [1, 0, 2, 3]] * (1, -1, 1, 1),
+                camera.focal[::-1],
+                np.array([camera.centre[1], camera.size[0] - camera.centre[0]]),
+                camera.radial,
+                camera.size[::-1],
+                camera.tangential[::-1] * (-1, 1),
+            )
+        return camera
 
     def resized(self, scale: float) -> "Camera":
         """The camera of the picture scaled to the nearest whole size."""
@@ -94,7 +123,7 @@ class Camera:
 
     def pinhole_window(self, corner: np.ndarray, size: np.ndarray) -> "Camera":
         """A distortion-free camera for the pixels from `corner` on."""
-        return replace(self, centre=self.centre - corner, radial=np.zeros(2), size=size)
+        return Camera(self.world_from_camera, self.focal, self.centre - corner, np.zeros(2), size)
 
     def moved(self, new_from_world: np.ndarray) -> "Camera":
         """The same camera in a world changed by a similarity."""

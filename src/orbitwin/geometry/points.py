@@ -71,3 +71,8 @@ def median_of_known(values: np.ndarray) -> np.ndarray:
     """Along the first axis, leaving out NaN; NaN where nothing is known."""
     middle = (np.isfinite(values).sum(0, keepdims=True) - 1).clip(0) // 2
     return np.take_along_axis(np.sort(values, axis=0), middle, 0)[0]
+
+
+def evenly(count: int, most: int) -> np.ndarray:
+    """At most `most` of `range(count)`, from first to last in even steps."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(int)

@@ -42,6 +42,8 @@ def observe_motion(
     box = found.box
     guesses = find_joints(tracks, box, wanted, seed)
     _check_explained(tracks, guesses, box)
+    if not guesses and (solution.is_given or not len(tracks)):
+        return Motion([], solution.cameras, found.points)
     guesses, cameras, tracks = adjusted_together(tracks, guesses, solution, box.centre)
     poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
     parts = [g.finished(tracks.seen_from(poses[g.joint.parent]), box.centre) for g in guesses]
@@ -78,19 +80,17 @@ def adjusted_together(
     rows, owners = tracks.observations(np.concatenate(groups))
     local = np.einsum("oij,oi->oj", poses[tracks.views, :3, :3], tracks.directions)
     tracked = local[:, :2] / local[:, 2:]
-    matched = cameras[0].directions(solution.pixels) @ poses[0, :3, :3]
+    matched = Sightings.of(solution)
     seen = Sightings(
-        np.concatenate([owners, sum(map(len, groups)) + solution.sightings[:, 0]]),
-        np.concatenate(
-            [tracks.views[rows], np.searchsorted(solution.placed, solution.sightings[:, 1])]
-        ),
-        np.concatenate([tracked[rows], matched[:, :2] / matched[:, 2:]]),
+        np.concatenate([owners, sum(map(len, groups)) + matched.points]),
+        np.concatenate([tracks.views[rows], matched.views]),
+        np.concatenate([tracked[rows], matched.slopes]),
     )
     parts = np.repeat([*range(len(groups)), 0], [len(own) for own in points])
-    bundle = adjusted(
-        Bundle(poses, np.zeros(2), joints, np.concatenate(points), parts), seen, tracks.focal
-    )
-    tracked /= 1 + bundle.lens[0] + bundle.lens[1] * (tracked**2).sum(1, keepdims=True)
+    start = Bundle.of(cameras, joints, np.concatenate(points), parts)
+    bundle = adjusted(start, seen, tracks.focal, solution.is_given)[0]
+    a, b = np.hsplit(bundle.lenses[bundle.lens_of[tracks.views]], 2)
+    tracked /= 1 + a + b * (tracked**2).sum(1, keepdims=True)
     poses, local = (
         bundle.world_from_cameras,
         unit(np.column_stack([tracked, np.ones(len(tracked))])),

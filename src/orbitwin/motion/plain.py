@@ -13,6 +13,7 @@ from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
+from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import axes_around, unit
 from orbitwin.motion.joints import Joint, MovingPart
 from orbitwin.motion.leftovers import Leftovers
@@ -88,7 +89,7 @@ def find_plain_part(leftovers: Leftovers, seed: int) -> MovingPart | None:
         leftovers.depths * leftovers.masks,
     )
     areas = (reward > 0).sum((1, 2))
-    telling = np.linspace(0, len(areas) - 1, _SEARCH_VIEWS).astype(int)
+    telling = evenly(len(areas), _SEARCH_VIEWS)
     few = _Evidence(
         evidence.projections[telling], evidence.rewards[telling], evidence.depths[telling]
     )

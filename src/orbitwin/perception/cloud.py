@@ -10,7 +10,7 @@ from orbitwin import progress
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import group_means, voxel_groups
+from orbitwin.geometry.points import evenly, group_means, voxel_groups
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth
@@ -84,7 +84,8 @@ def build_cloud(
     reach = distance * min(_REACH, float(field_of_view))
     points = _pooled(views, gaze, reach, voxel)
     points = points[~_seen_through(points, views, voxel)]
-    described = [views[k] for k in orbit.spread_out(pinholes, settings.feature_views)]
+    # Even in time, since a part may move while the camera rests.
+    described = [views[k] for k in evenly(len(views), settings.feature_views)]
     grids = [describe(view.image) for view in progress.track(described, "features")]
     features, seen = _mean_features(points, described, [grid.keys for grid in grids], voxel)
     if seen.sum() < _MIN_POINTS:

@@ -21,10 +21,9 @@ def resampled(image: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
     """The picture that `pinhole` takes from the same spot."""
     camera = camera.resized(min(pinhole.focal[0] / camera.focal[0], 1))
     image = cv2.resize(image, camera.size, interpolation=cv2.INTER_AREA)
-    lens = np.array([*camera.radial, 0, 0])
     x, y = cv2.initUndistortRectifyMap(
         camera.index_matrix,
-        lens,
+        camera.distortion,
         np.eye(3),
         pinhole.index_matrix,
         pinhole.size,

@@ -92,9 +92,7 @@ class Comparison:
         costs = costs / typical + _RANGE_COST * beyond
         costs[main] = np.where(_SHIFTS == 0, 0, np.inf)
         costs += _OUTLINE_COST * (not is_tracked) * np.abs(_SHIFTS)
-        change = np.abs(_SHIFTS[:, None] - _SHIFTS)
-        held, free = np.where(change > 0, np.inf, 0), _JUMP_COST * (change + 3 * change**2)
-        path = cheapest_path(costs, [free if ends else held for ends in np.diff(stretches)])
+        path = _smoothest(costs, joint.values / shifts[-1], np.diff(stretches) != 0)
         against, area = (table[np.arange(len(path)), path] for table in (against, area))
         return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
 
@@ -167,6 +165,23 @@ class Comparison:
         cost += trust * off / (off + neus.DEPTH_NOISE * self.sketch.voxel)
         cost = np.where(covered, cost, self.misses[index])
         return np.dstack([image, view.depth, trust, depth, cost]).astype(f32), gain
+
+
+def _smoothest(costs: np.ndarray, values: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Where a step between views `is_open`, the joint tends to keep its speed. All is in reaches."""
+    change = _SHIFTS[:, None] - _SHIFTS
+    held, speeds = np.where(change != 0, np.inf, 0), np.diff(values)
+    for _ in range(3):
+        expected = np.convolve(speeds, [0.5, 0, 0.5], "same") - np.diff(values)
+        misses = [
+            np.abs(change - own) if free else None
+            for own, free in zip(expected, is_open, strict=True)
+        ]
+        path = cheapest_path(
+            costs, [held if m is None else _JUMP_COST * (m + 3 * m**2) for m in misses]
+        )
+        speeds = np.diff(values + _SHIFTS[path])
+    return path
 
 
 def _colour_cost(unlike: np.ndarray) -> np.ndarray:

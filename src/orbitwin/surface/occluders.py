@@ -9,17 +9,19 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
+from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import median_of_known
+from orbitwin.geometry.points import evenly, median_of_known
 from orbitwin.geometry.transforms import unit
 from orbitwin.perception.looks import Look
 from orbitwin.surface.sketch import Sketch, exposure
 from orbitwin.threads import in_parallel
 
 _SIDE = 480
-_LEAST_COSINE = 0.45
+_LEAST_COSINE = 0.6
 _ODD_COLOUR = 0.12
 _FEATURE_VIEWS = 24
 
@@ -32,7 +34,7 @@ def find_occluders(
 ) -> list[np.ndarray]:
     """A small mask of each whole frame. The parts' poses are [P, V, 4, 4]."""
     cameras = [look.camera.resized(min(_SIDE / look.camera.size.max(), 1)) for look in looks]
-    spread = np.unique(np.linspace(0, len(looks) - 1, _FEATURE_VIEWS).astype(int))
+    spread = evenly(len(looks), _FEATURE_VIEWS)
     seen = in_parallel(
         lambda k: _features_seen(sketch, world_from_parts[:, k], cameras[k], looks[k]), spread
     )
@@ -57,6 +59,27 @@ def find_occluders(
     return list(in_parallel(find, range(len(looks))))
 
 
+def other_things(found: Discovery, cameras: Sequence[Camera]) -> list[np.ndarray]:
+    """Small masks of the still things that stand before an object which the user picked out."""
+    near = found.scene_points[found.scene_points[:, 2] > 3 * found.spacing]
+    others = near[KDTree(found.points).query(near, distance_upper_bound=1)[0] > 3 * found.spacing]
+
+    def find(camera: Camera) -> np.ndarray:
+        camera = camera.resized(min(_SIDE / camera.size.max(), 1))
+        theirs, own = (
+            raster.splat(points, camera, found.spacing) for points in (others, found.points)
+        )
+        rim = int(np.ceil(found.spacing * camera.focal[0] / np.linalg.norm(camera.position)))
+        hidden = ndimage.binary_erosion(theirs < 1e6, iterations=rim + 1, border_value=1)
+        return (
+            hidden
+            & (theirs < own - 3 * found.spacing)
+            & ndimage.binary_dilation(own < 1e6, iterations=2)
+        )
+
+    return list(in_parallel(find, cameras))
+
+
 def _features_seen(sketch: Sketch, poses: np.ndarray, camera: Camera, look: Look) -> np.ndarray:
     """[N, 16]; NaN for the vertices that the view does not show."""
     placed = sketch.placed(poses)
@@ -73,7 +96,7 @@ def _around(foreign: np.ndarray, odd: np.ndarray, covered: np.ndarray, patch: fl
     def disc(radius: float) -> np.ndarray:
         return cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * round(radius) + 1,) * 2)
 
-    near = odd & (cv2.dilate((foreign & odd).astype(np.uint8), disc(patch)) > 0)
+    near = odd & (cv2.dilate((foreign & odd).astype(np.uint8), disc(1.5 * patch)) > 0)
     # A sliver along the outline is only the sketch's own error.
     near = cv2.morphologyEx(near.astype(np.uint8), cv2.MORPH_OPEN, disc(patch / 5))
     labels = ndimage.label(near)[0]

@@ -43,7 +43,9 @@ def part_clouds(
         points = group_means(groups, points)[np.bincount(groups) >= 2 * _LEAST_HITS]
         points = _confirmed(points, views, own, spacing, scene.parts[part].points)
         return _without_hands(
-            points, [(looks[k], poses[part, k]) for k in np.flatnonzero(sure[part]).tolist()], spacing
+            points,
+            [(looks[k], poses[part, k]) for k in np.flatnonzero(sure[part]).tolist()],
+            spacing,
         )
 
     clouds = list(in_parallel(moving, range(1, len(poses))))

@@ -10,6 +10,7 @@ import numpy as np
 
 from orbitwin import progress
 from orbitwin.errors import ScanError
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import outline
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints import Joint, MovingPart, starting_at_zero, world_from_parts
@@ -39,10 +40,6 @@ class Posing:
     trusted: np.ndarray  # [V]: the frames that agree with every joint's value
     clouds: list[np.ndarray]  # of each part, in its frame
     occluders: list[np.ndarray]  # a small mask of each whole frame
-
-    @staticmethod
-    def rigid(points: np.ndarray, views: int) -> "Posing":
-        return Posing([], np.ones(views, bool), [points], [np.zeros((1, 1), bool)] * views)
 
 
 def pose_parts(
@@ -91,12 +88,14 @@ def pose_parts(
     )
 
 
-def posed_scene(scene: Scene, close: CloseUps, posing: Posing, looks: Sequence[Look]) -> Scene:
-    """What the final fit is given: the trusted views, in which occluders say nothing."""
-    kept = np.flatnonzero(posing.trusted[close.chosen]).tolist()
+def posed_scene(
+    scene: Scene, close: CloseUps, posing: Posing, cameras: Sequence[Camera], used: np.ndarray
+) -> Scene:
+    """What the final fit is given: the frames to be `used`, in which occluders say nothing."""
+    kept = np.flatnonzero(used[close.chosen]).tolist()
     views, frames = [close.views[k] for k in kept], close.chosen[kept]
     ignore = [
-        pictures.mask_for(posing.occluders[frame], looks[frame].camera, view.depth_camera)
+        pictures.mask_for(posing.occluders[frame], cameras[frame], view.depth_camera)
         for frame, view in zip(frames, views, strict=True)
     ]
     parts = Part.hung_on(posing.joints, posing.clouds, frames, posing.trusted)

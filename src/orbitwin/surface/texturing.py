@@ -40,6 +40,7 @@ class TexturedMesh:
     texture: np.ndarray  # [S, S, 3], sRGB bytes
     seen_share: float  # of the surface's area, that some frame shows
     likeness: np.ndarray  # [V]: each frame's correlation with the colours that the frames agree on
+    psnr: np.ndarray  # [V]: the same in decibels, allowing for its exposure
 
 
 def bake(
@@ -48,9 +49,13 @@ def bake(
     cameras: Sequence[Camera],
     read: Callable[[int], np.ndarray],
     occluders: Sequence[np.ndarray],
+    held_out: np.ndarray,
     side: int,
 ) -> TexturedMesh:
-    """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives the pictures."""
+    """One mesh and one atlas for all parts, posed by [P, V, 4, 4]. `read` gives the pictures.
+
+    The frames that are `held_out` give no colour, and are only compared with the result.
+    """
     mesh: Any = trimesh.util.concatenate(
         [trimesh.Trimesh(m.vertices, m.faces, process=False) for m in meshes]
     )
@@ -69,9 +74,9 @@ def bake(
     progress.say("  unwrapping")
     originals, atlas_faces, uv = _unwrap(vertices, faces, side)
     colours, merits = (np.array(column) for column in zip(*looks, strict=True))
-    gains, consensus, weights = _agree(colours, merits)
-    likeness = _likeness(colours.mean(2), consensus.mean(1), merits)
+    gains, consensus, weights = _agree(colours, merits * ~held_out[:, None])
     seen = np.count_nonzero(weights, axis=0) > 0
+    likeness = _likeness(colours.mean(2), consensus.mean(1), merits * seen)
     # By place and by normal, or the back of a wall would take the colour of its other side.
     stances = np.hstack([vertices, 0.1 * mesh.scale * normals])
     nearest_seen = KDTree(stances[seen]).query(stances[~seen], 16, eps=0.5)[1]
@@ -85,7 +90,7 @@ def bake(
         camera = cameras[view]
         posed = transform_each(world_from_parts[parts, view], vertices)
         local = trimesh.transform_points(posed, camera.camera_from_world)
-        lens = np.concatenate([camera.focal, camera.centre, camera.radial])
+        lens = np.concatenate([camera.focal, camera.centre, camera.distortion])
         depth = raster.render(posed, faces, camera).depth + np.float32(2 * tolerance)
         used = weights[view][corners].any(1)
         in_ranges(
@@ -116,6 +121,7 @@ def bake(
         texture,
         seen_share,
         likeness,
+        _psnr(colours, consensus, merits * seen),
     )
 
 
@@ -184,6 +190,13 @@ def _likeness(greys: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> n
     return (shares * own * agreed).sum(1) / np.sqrt(spread + 1e-6)
 
 
+def _psnr(colours: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    shares = merits / np.maximum(merits.sum(1, keepdims=True), 1e-20)
+    gains = (np.einsum("vn,vnc->vc", shares, colours) + 1) / (shares @ consensus + 1)
+    squares = (shares * ((colours - gains[:, None] * consensus) ** 2).mean(2)).sum(1)
+    return 10 * np.log10(255**2 / (squares + 1e-3))
+
+
 @kernel
 def _gather(
     first: int,
@@ -212,9 +225,11 @@ def _gather(
                 z + share * local[vertex, 2],
             )
             weight += share * weights[vertex]
-        r2 = (x * x + y * y) / (z * z)
-        radial = (1 + r2 * (lens[4] + r2 * lens[5])) / z
-        u, v = lens[0] * x * radial + lens[2] - 0.5, lens[1] * y * radial + lens[3] - 0.5
+        x, y = x / z, y / z
+        r2 = x * x + y * y
+        bend = 1 + r2 * (lens[4] + r2 * lens[5]) + 2 * (lens[7] * x + lens[6] * y)
+        u = lens[0] * (x * bend + lens[7] * r2) + lens[2] - 0.5
+        v = lens[1] * (y * bend + lens[6] * r2) + lens[3] - 0.5
         if not (0 <= u < image.shape[1] - 1 and 0 <= v < image.shape[0] - 1):
             continue
         for k in range(4):

@@ -1,0 +1,51 @@
+"""Which photo another file means, when it names one in its own way."""
+
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from orbitwin.errors import InputError
+
+
+class PhotoNames:
+    """A name matches by as many of its last folders as it takes, with or without its suffix."""
+
+    def __init__(self, paths: Sequence[PurePath]) -> None:
+        self._paths = paths
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        self._by_stem: dict[str, list[int]] = defaultdict(list)
+        for index, path in enumerate(paths):
+            self._by_name[_plain(path.name)].append(index)
+            self._by_stem[_plain(path.stem)].append(index)
+
+    def index_of(self, name: PurePath, where: str) -> int | None:
+        """`where` says who gave the name."""
+        found = (
+            self._by_name.get(_plain(name.name))
+            or self._by_name.get(_plain(name.stem))  # COLMAP's masks: photo.jpg.png
+            or self._by_stem.get(_plain(name.name))  # instant-ngp leaves the suffix off
+            or self._by_stem.get(_plain(name.stem))
+        )
+        if not found:
+            return None
+        likeness = [_likeness(name.parent, self._paths[index].parent) for index in found]
+        best = [index for index, own in zip(found, likeness, strict=True) if own == max(likeness)]
+        if len(best) > 1:
+            first, second = (self._paths[index].as_posix() for index in best[:2])
+            raise InputError(f"{name} in {where} may mean {first} or {second}. Name it in full.")
+        return best[0]
+
+
+def _plain(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
+
+
+def _likeness(given: PurePath, photo: PurePath) -> tuple[int, int]:
+    """The last folders in common, then the fewer of the photo's that are left over."""
+    shared = 0
+    for a, b in zip(reversed(given.parts), reversed(photo.parts), strict=False):
+        if _plain(a) != _plain(b):
+            break
+        shared += 1
+    return shared, shared == len(photo.parts)

@@ -1,0 +1,104 @@
+"""Which of the cloud's points the user picked, by pointing or with masks."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import laplacian
+from scipy.sparse.linalg import eigsh
+from scipy.spatial import KDTree
+
+from orbitwin.errors import ScanError
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import clusters, group_means, voxel_groups
+from orbitwin.geometry.raster import splat
+
+_AIM = 2.0  # voxels round a pointed ray
+_MOST_OUTSIDE = 0.25  # of the masks: a hand or another thing may hide the object in some
+_LEAST_SIDE = 0.08  # of the points, for something to count as a thing of its own
+_THIN_NECK = 0.9  # the neck's girth over the root of the area beyond it; a ball's equator has 2.5
+
+
+@dataclass(frozen=True)
+class Picks:
+    pointed: list[tuple[Camera, np.ndarray]] = field(default_factory=list)  # and a pixel
+    masks: list[tuple[Camera, np.ndarray]] = field(default_factory=list)  # of any size
+
+    def __bool__(self) -> bool:
+        return bool(self.pointed or self.masks)
+
+    def among(self, points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
+        """[N] each: the points that are picked, and those that the masks rule out."""
+        shown, outside, framed = np.zeros((3, len(points)))
+        for whole, mask in self.masks:
+            camera = whole.at_size(np.array(mask.shape[::-1]))
+            pixels, depth = camera.project(points)
+            (column, row), inside = camera.nearest_indices(pixels), camera.contains(pixels, depth)
+            framed += inside
+            outside += inside & ~ndimage.binary_dilation(mask, iterations=2)[row, column]
+            shown += (
+                inside
+                & mask[row, column]
+                & (depth < splat(points, camera, voxel)[row, column] + 2 * voxel)
+            )
+        barred = outside > _MOST_OUTSIDE * framed
+        picked = (shown > 0) & ~barred & (not self.pointed)
+        for camera, pixel in self.pointed:
+            picked |= _under(points, camera, pixel, voxel)
+        if not picked.any():
+            raise ScanError(
+                "The masks agree on nothing that stereo found. Check that the object is white in them."
+            )
+        return picked, barred
+
+
+def _under(points: np.ndarray, camera: Camera, pixel: np.ndarray, voxel: float) -> np.ndarray:
+    ray, offsets = camera.directions(pixel[None])[0], points - camera.position
+    along = offsets @ ray
+    hit = (along > 0) & (np.linalg.norm(np.cross(offsets, ray), axis=1) < _AIM * voxel)
+    if hit.sum() < 3:
+        raise ScanError(
+            "Stereo found nothing under one of the points, or it is far from where the camera "
+            "looks. Point at a patterned spot in the middle of the object."
+        )
+    return hit & (along < np.sort(along[hit])[2] + _AIM * voxel)
+
+
+def without_neighbours(
+    points: np.ndarray, picked: np.ndarray, heights: np.ndarray, voxel: float
+) -> np.ndarray:
+    """The points less any thing that is not `picked`, stands by itself, and only just touches."""
+    kept = np.ones(len(points), bool)
+    while (side := _beyond_neck(points[kept], voxel)) is not None:
+        side = side if not picked[kept][side].any() else ~side
+        lowest = [heights[kept][own].min() for own in (side, ~side)]
+        if picked[kept][side].any() or max(lowest) > heights.min() + 3 * voxel:
+            break
+        kept[kept] = ~side
+    return kept
+
+
+def _beyond_neck(points: np.ndarray, voxel: float) -> np.ndarray | None:
+    groups = voxel_groups(points, 2 * voxel)
+    nodes = group_means(groups, points)
+    if len(nodes) < 100 or clusters(nodes, 3.6 * voxel).any():
+        return None
+    first, second = KDTree(nodes).query_pairs(3.6 * voxel, output_type="ndarray").T
+    graph = sparse.coo_array((np.ones(len(first)), (first, second)), (len(nodes),) * 2)
+    order = eigsh(laplacian((graph + graph.T).tocsc()).tocsc(), 2, sigma=-1e-4, v0=nodes[:, 0])[1][
+        :, 1
+    ]
+
+    def girth(side: np.ndarray) -> float:
+        cut = side[first] != side[second]
+        return (
+            len(np.union1d(first[cut], second[cut])) / 4 / np.sqrt(min(side.sum(), (~side).sum()))
+        )
+
+    sides = [
+        order > level
+        for level in np.quantile(order, np.linspace(_LEAST_SIDE, 1 - _LEAST_SIDE, 120))
+    ]
+    best = min(sides, key=girth)
+    print("NECK", girth(best), best.mean())
+    return best[groups] if girth(best) < _THIN_NECK else None

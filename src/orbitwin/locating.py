@@ -1,0 +1,130 @@
+"""The first stages: key frames, their cameras, and where the object is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from orbitwin.cameras.known import known_solution
+from orbitwin.cameras.problem import Solution
+from orbitwin.cameras.solve import lost_frames_note, solve_cameras
+from orbitwin.capture.key_frames import KeyFrames, extract_key_frames, image_size, read_image
+from orbitwin.capture.source import Frame, Source
+from orbitwin.discovery.discover import Discovery, discover
+from orbitwin.discovery.picks import Picks
+from orbitwin.errors import ScanError
+from orbitwin.export.report import Report
+from orbitwin.motion.lenses import polished
+from orbitwin.motion.steady import steadied
+from orbitwin.options import Options
+from orbitwin.perception.cloud import Cloud, build_cloud
+from orbitwin.perception.looks import Patches
+from orbitwin.store import Store
+
+
+@dataclass(frozen=True)
+class Located:
+    """In the object frame. A view is a position among the frames that have a camera."""
+
+    frames: list[Frame]
+    read: Callable[[int], np.ndarray]  # gives a view's picture
+    masks: dict[int, np.ndarray]  # the user's, by view
+    solution: Solution
+    cloud: Cloud
+    found: Discovery
+    is_picked: bool  # by the user
+
+
+@dataclass(frozen=True)
+class Locator:
+    source: Source
+    stages: Store
+    options: Options
+
+    @cached_property
+    def describe(self) -> Callable[[np.ndarray], Patches]:
+        from orbitwin.perception.dino import Dino  # PyTorch takes seconds to import
+
+        return Dino(self.options.device).describe
+
+    def key_frames(self, digest: str, report: Report) -> KeyFrames:
+        out, settings, needs = self.stages.out, self.options.preset.frames, self.options.needs
+        keys = self.stages.stage(
+            "frames",
+            KeyFrames,
+            (digest, settings, sorted(needs.only)),
+            partial(extract_key_frames, self.source, out, settings, needs),
+            lambda keys: keys.serve(out, needs),
+        )
+        self.stages.depend_on([frame.source_index for frame in keys.frames])
+        report.warnings += keys.warnings
+        report.facts["frames"] = {"source": keys.source_count, "key": len(keys.frames)}
+        return keys
+
+    def cameras(self, keys: KeyFrames, report: Report) -> Solution:
+        out, options = self.stages.out, self.options
+        if options.known:
+            solution = known_solution(
+                options.known, keys.frames, [image_size(out, f) for f in keys.frames]
+            )
+            self.stages.depend_on(
+                [
+                    (c.world_from_camera.tolist(), c.matrix.tolist(), c.distortion.tolist())
+                    for c in solution.cameras
+                ]
+            )
+            report.facts["cameras"] = {"placed": len(solution.placed), "error_px": None}
+            return solution
+
+        def solve() -> Solution:
+            solution = solve_cameras(keys, out, options.preset.cameras, options.seed)
+            if keys.is_video:
+                solution = steadied(solution, self.source, keys, options.seed)
+            return polished(solution, may_zoom=keys.is_video)
+
+        solution = self.stages.stage(
+            "cameras", Solution, (options.preset.cameras, options.seed), solve
+        )
+        report.warnings += filter(None, [lost_frames_note(keys, solution)])
+        report.facts["cameras"] = {"placed": len(solution.placed), "error_px": solution.error_px}
+        return solution
+
+    def locate(self, frames: list[Frame], solution: Solution) -> Located:
+        options, cameras = self.options, solution.cameras
+
+        def read(view: int) -> np.ndarray:
+            return read_image(self.stages.out, frames[view])
+
+        masks = {
+            view: mask
+            for view, frame in enumerate(frames)
+            if (mask := options.hints.mask_of(frame, self.source)) is not None
+        }
+        views, picks = {frame.source_index: view for view, frame in enumerate(frames)}, Picks()
+        for point in options.hints.points:
+            if (view := views.get(point.source_index)) is None:
+                raise ScanError(
+                    f"Frame {point.source_index} has no camera. Point in another frame."
+                )
+            picks.pointed.append((cameras[view], point.place_in(frames[view]) * cameras[view].size))
+        picks.masks.extend((cameras[view], mask) for view, mask in masks.items())
+        if options.hints.masks and not masks:
+            raise ScanError("No frame with a mask has a camera. Give masks of other frames.")
+
+        cloud = self.stages.stage(
+            "cloud",
+            Cloud,
+            (options.preset.cloud, options.seed),
+            lambda: build_cloud(cameras, read, self.describe, options.preset.cloud, options.seed),
+        )
+        found = self.stages.stage(
+            "discover",
+            Discovery,
+            (options.hints.key, options.up),
+            partial(discover, cloud, cameras, picks, options.up, options.seed),
+        )
+        move = found.object_from_world
+        return Located(
+            frames, read, masks, solution.moved(move), cloud.moved(move), found, bool(picks)
+        )

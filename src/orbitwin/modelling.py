@@ -1,0 +1,166 @@
+"""The later stages: from the object's place to its joints, surface and texture."""
+
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+
+from orbitwin import checks, progress
+from orbitwin.capture.video import Video
+from orbitwin.locating import Located, Locator
+from orbitwin.model import Model
+from orbitwin.motion.joints import world_from_parts
+from orbitwin.motion.leftovers import find_leftovers
+from orbitwin.motion.observe import Motion, observe_motion, with_plain_part
+from orbitwin.motion.tracks import track_object
+from orbitwin.perception.cloud import Cloud
+from orbitwin.perception.depth import view_from
+from orbitwin.perception.looks import Look, looks_of
+from orbitwin.surface.backdrop import Backdrop
+from orbitwin.surface.field import Part
+from orbitwin.surface.fit import fit_surface
+from orbitwin.surface.meshing import Surfaces, mesh_parts, within_budget
+from orbitwin.surface.occluders import other_things
+from orbitwin.surface.posing import Posing, pose_parts, posed_scene
+from orbitwin.surface.scene import Scene
+from orbitwin.surface.skin import skin_weights
+from orbitwin.surface.texturing import TexturedMesh, bake
+from orbitwin.surface.views import CloseUps, close_ups
+
+
+@dataclass(frozen=True)
+class Modelled:
+    model: Model
+    motion: Motion
+    close: CloseUps
+    trusted: np.ndarray  # [V]: the frames that agree with every joint's value
+
+
+class Modeller:
+    def __init__(self, locator: Locator, located: Located) -> None:
+        self._locator, self._located = locator, located
+        self._options, self._stage = locator.options, locator.stages.stage
+        self._cameras = located.solution.cameras
+
+    def run(self) -> Modelled:
+        motion, cloud = self._motion()
+        checks.check_part_count(len(motion.parts), self._options.joints)
+        close, scene = self._scene(motion, cloud)
+        posing = self._posing(motion, close, scene)
+        used = posing.trusted & ~checks.held_out(posing.trusted)
+        surfaces = self._surfaces(posed_scene(scene, close, posing, self._cameras, used))
+        mesh = self._textured(surfaces, posing, used)
+        weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, posing.joints)
+        return Modelled(
+            Model(mesh, posing.joints, weights, posing.occluders), motion, close, posing.trusted
+        )
+
+    @cached_property
+    def _looks(self) -> list[Look]:
+        """Of every frame. Only objects with joints need them."""
+
+        def describe() -> list[Look]:
+            views = progress.track(range(len(self._cameras)), "features")
+            grids = [self._locator.describe(self._located.read(view)).tokens for view in views]
+            return looks_of(self._cameras, grids, self._options.seed)
+
+        return self._stage("features", list[Look], (), describe)
+
+    def _motion(self) -> tuple[Motion, Cloud]:
+        source, located, seed = self._locator.source, self._located, self._options.seed
+        cloud, found, wanted = located.cloud, located.found, self._options.joints
+        if not isinstance(source, Video) or wanted == 0:
+            return Motion([], self._cameras, found.points), cloud
+
+        def observe() -> Motion:
+            tracks = track_object(source, located.frames, self._cameras, cloud.views, found.box)
+            return observe_motion(tracks, located.solution, found, wanted, seed)
+
+        motion = self._stage("motion", Motion, wanted, observe)
+        cloud, self._cameras = cloud.following(self._cameras, motion.cameras), motion.cameras
+        if motion.parts:
+            return motion, cloud
+        # The few frames that have features tell whether the rest are worth a look.
+        images = [
+            view.image for look in cloud.looks if (view := view_from(look.camera, cloud.views))
+        ]
+        few = find_leftovers(cloud.looks, images.__getitem__, found, cloud.views)
+        print("SHARES", np.quantile(few.shares, [0.5, 0.75, 0.9]))
+        if wanted == 1 or few.are_large:
+            leftovers = partial(find_leftovers, self._looks, located.read, found, cloud.views)
+            motion = self._stage(
+                "outlines", Motion, (), lambda: with_plain_part(motion, leftovers(), seed)
+            )
+        return motion, cloud
+
+    def _scene(self, motion: Motion, cloud: Cloud) -> tuple[CloseUps, Scene]:
+        located, cameras, settings = self._located, self._cameras, self._options.preset.views
+        joints, stretches = [p.joint for p in motion.parts], [p.stretches for p in motion.parts]
+        clouds = [motion.still_points, *(part.points for part in motion.parts)]
+        everywhere, found = np.ones(len(cameras), bool), located.found
+
+        def cut() -> CloseUps:
+            parts = Part.hung_on(joints, clouds, np.arange(len(cameras)), everywhere)
+            return close_ups(
+                cameras,
+                located.read,
+                parts,
+                stretches,
+                cloud.views,
+                located.masks,
+                settings,
+                self._options.seed,
+            )
+
+        close = self._stage("depth", CloseUps, settings, cut)
+        return close, Scene(
+            close.views,
+            [np.zeros(view.depth.shape, bool) for view in close.views],
+            Part.hung_on(joints, clouds, close.chosen, everywhere),
+            cloud.views,
+            found.has_ground,
+            found.scene_points,
+            found.spacing,
+        )
+
+    def _posing(self, motion: Motion, close: CloseUps, scene: Scene) -> Posing:
+        located, views = self._located, len(self._cameras)
+        if motion.parts:
+            pose = partial(
+                pose_parts,
+                scene,
+                close,
+                motion.parts,
+                self._looks,
+                located.read,
+                self._options.seed,
+            )
+            return self._stage("poses", Posing, (), pose)
+        nothing = [np.zeros((1, 1), bool)] * views
+        occluders = other_things(located.found, self._cameras) if located.is_picked else nothing
+        return Posing([], np.ones(views, bool), [located.found.points], occluders)
+
+    def _surfaces(self, scene: Scene) -> Surfaces:
+        settings, seed = self._options.preset.fit, self._options.seed
+
+        def fit() -> Surfaces:
+            backdrop = Backdrop.of(scene, np.random.default_rng(seed))
+            return mesh_parts(*fit_surface(backdrop, settings, seed), scene)
+
+        return self._stage("surface", Surfaces, settings, fit)
+
+    def _textured(self, surfaces: Surfaces, posing: Posing, used: np.ndarray) -> TexturedMesh:
+        settings, views = self._options.preset.mesh, np.flatnonzero(posing.trusted).tolist()
+
+        def texture() -> TexturedMesh:
+            return bake(
+                within_budget(surfaces.meshes, settings.triangles),
+                world_from_parts(posing.joints, len(used))[:, views],
+                [self._cameras[k] for k in views],
+                lambda k: self._located.read(views[k]),
+                [posing.occluders[k] for k in views],
+                ~used[views],
+                settings.texture_side,
+            )
+
+        return self._stage("texture", TexturedMesh, settings, texture)

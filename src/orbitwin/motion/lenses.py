@@ -1,0 +1,39 @@
+"""Solved cameras, polished by a robust adjustment that also notices a zoom."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from orbitwin.cameras.problem import Solution
+from orbitwin.geometry import orbit
+from orbitwin.geometry.transforms import compose
+from orbitwin.motion.bundle import Bundle, Sightings, adjusted
+
+_LEAST_ZOOM = 0.03  # focusing changes a lens by less
+_ZOOM_GAIN = 0.9  # of the error with one focal length; a moving part, too, is helped a little
+
+
+def polished(solution: Solution, may_zoom: bool) -> Solution:
+    gaze = orbit.gaze_point(solution.cameras)
+    scale = 2 / orbit.distance_to(solution.cameras, gaze)
+    solution = solution.moved(compose(scale * np.eye(3), -scale * gaze))
+    shared = _adjusted(solution, zooms=False)
+    if not may_zoom:
+        return shared
+    zooming = _adjusted(shared, zooms=True)
+    focals = ndimage.median_filter([np.log(camera.focal[0]) for camera in zooming.cameras], 5)
+    print("ZOOM", np.ptp(focals), shared.error_px, zooming.error_px)
+    if np.ptp(focals) > _LEAST_ZOOM and zooming.error_px < _ZOOM_GAIN * shared.error_px:
+        return _adjusted(zooming, zooms=True)
+    return shared
+
+
+def _adjusted(solution: Solution, zooms: bool) -> Solution:
+    start = Bundle.of(
+        solution.cameras, [], solution.points, np.zeros(len(solution.points), int), zooms
+    )
+    bundle, error = adjusted(start, Sightings.of(solution), float(solution.cameras[0].focal[0]))
+    return replace(
+        solution, cameras=bundle.cameras(solution.cameras), points=bundle.points, error_px=error
+    )
