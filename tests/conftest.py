@@ -1,7 +1,12 @@
+import json
+import sys
+
 import numpy as np
 import pytest
+import trimesh
 
 import orbitwin
+from orbitwin import cli
 from orbitwin.synthetic import film, scenes
 
 
@@ -30,3 +35,44 @@ def robot_video(tmp_path_factory, robot, walk):
 @pytest.fixture(scope="session")
 def robot_scan(tmp_path_factory, robot_video):
     return orbitwin.scan(robot_video, tmp_path_factory.mktemp("out") / "é 机", quality="preview")
+
+
+@pytest.fixture(scope="session")
+def chest():
+    """The stage and its cameras."""
+    return scenes.chest_on_table(120), film.walk_round(120, (512, 384))
+
+
+@pytest.fixture(scope="session")
+def chest_out(tmp_path_factory, chest):
+    """A scan of the chest at 0.3 m, in a folder that has been moved since."""
+    folder = tmp_path_factory.mktemp("chest")
+    film.write_video(*chest, folder / 'chest <&"é>.mp4')
+    orbitwin.scan(folder / 'chest <&"é>.mp4', folder / "first", quality="preview", size=0.3)
+    return (folder / "first").rename(folder / "moved é")
+
+
+@pytest.fixture(scope="session")
+def truth_from():
+    """Gives the similarity from a scan's frame to that of the true cameras."""
+
+    def fit(out, cameras):
+        frames = json.loads((out / "transforms.json").read_text())["frames"]
+        found = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3]
+        true = np.array([cameras[frame["source_index"]].position for frame in frames])
+        return trimesh.registration.procrustes(found, true, reflection=False)[0]
+
+    return fit
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs the command line; gives its exit status and all that it printed."""
+
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["orbitwin", *map(str, words)])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+        return ended.value.code, "".join(capsys.readouterr())
+
+    return run

@@ -1,5 +1,6 @@
 """Files as people save them give the same frames as clean ones."""
 
+import io
 from fractions import Fraction
 
 import av
@@ -7,8 +8,9 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
-from orbitwin.capture import selection
-from orbitwin.capture.key_frames import extract_key_frames, open_source
+from orbitwin.capture import photos, selection
+from orbitwin.capture.key_frames import Needs, extract_key_frames, open_source
+from orbitwin.errors import InputError
 from orbitwin.settings import FrameSettings
 from orbitwin.synthetic import film
 
@@ -55,14 +57,18 @@ def test_frames_come_in_order_with_their_real_times(tmp_path, pictures, name, co
     assert max(unlike(read, true) for (_, read), true in zip(frames, pictures, strict=True)) < 5
 
 
+@pytest.mark.parametrize("name", ["a.jpg", "a.tif", "a.png"])
 @pytest.mark.parametrize("orientation", range(9))
-def test_exif_orientation_is_applied(tmp_path, pictures, orientation):
+def test_exif_orientation_is_applied(tmp_path, pictures, orientation, name):
     undo = Image.fromarray(pictures[0])
     undo.getexif()[ExifTags.Base.Orientation] = {6: 8, 8: 6}.get(orientation, orientation)
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = orientation
-    ImageOps.exif_transpose(undo).save(tmp_path / "a.jpg", exif=exif, quality=98)
-    assert unlike(read_all(tmp_path)[0][1], pictures[0]) < 3
+    ImageOps.exif_transpose(undo).save(
+        tmp_path / name, exif=exif, **({"quality": 98} if "jpg" in name else {})
+    )
+    ((frame, found),) = read_all(tmp_path)
+    assert (frame.size, unlike(found, pictures[0]) < 3) == ((160, 120), True)
 
 
 @pytest.mark.parametrize(
@@ -90,7 +96,9 @@ def test_a_messy_folder_is_read_in_natural_order_and_leaks_no_metadata(tmp_path,
         Image.fromarray(picture).save(folder / name, exif=exif, comment="secret place")
     for junk in "._img1.JPG", ".DS_Store", "img1.AAE", "img1.MOV", "zz.jpg":
         (folder / junk).write_bytes(b"junk")
-    keys = extract_key_frames(open_source(folder), tmp_path / "out", FrameSettings(8, 50, 500))
+    keys = extract_key_frames(
+        open_source(folder), tmp_path / "out", FrameSettings(8, 50, 500), Needs()
+    )
     assert [frame.source_name for frame in keys.frames] == names
     assert keys.warnings == ["zz.jpg is damaged and was skipped."]
     assert not any(b"secret" in path.read_bytes() for path in (tmp_path / "out").rglob("*.jpg"))
@@ -102,3 +110,72 @@ def test_key_frames_are_spaced_by_motion_and_sharp(rng):
     chosen = selection.choose(travel, sharp, 20, 100)
     assert 0.02 < np.diff(travel[chosen]).min() < np.diff(travel[chosen]).max() < 0.13
     assert np.mean(sharp[chosen] == 10) > 0.85
+
+
+def test_odd_sizes_and_narrow_pixels_behind_a_sound_track_and_a_cover(tmp_path, pictures):
+    with av.open(tmp_path / "a.mp4", "w") as container:
+        sound = container.add_stream("aac", 8000, layout="mono")
+        cover = container.add_stream("mjpeg", width=64, height=64, pix_fmt="yuvj420p")
+        cover.disposition = av.stream.Disposition.attached_pic
+        stream = container.add_stream(
+            "libx264", 10, {"crf": "5"}, width=213, height=119, pix_fmt="yuv444p"
+        )
+        stream.codec_context.sample_aspect_ratio = Fraction(160, 213)
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 9600), np.float32), "fltp", "mono")
+        silence.sample_rate = 8000
+        container.mux([*sound.encode(silence), *sound.encode()])
+        container.mux(cover.encode(av.VideoFrame.from_ndarray(np.zeros((64, 64, 3), np.uint8))))
+        for picture in pictures:
+            container.mux(
+                stream.encode(
+                    av.VideoFrame.from_image(Image.fromarray(picture[:119]).resize((213, 119)))
+                )
+            )
+        container.mux(stream.encode())
+    frames = read_all(tmp_path / "a.mp4")
+    assert (len(frames), frames[5][0].size) == (12, (160, 119))
+    assert unlike(frames[5][1], pictures[5][:119]) < 3
+
+
+@pytest.mark.parametrize("count", [0, 5, 500])
+def test_a_wrong_frame_count_in_the_header(tmp_path, pictures, count):
+    data = bytearray(encode(tmp_path / "a.avi", pictures, "mpeg4").read_bytes())
+    for tag, offset in (b"avih", 24), (b"strh", 40):
+        at = data.index(tag) + offset
+        data[at : at + 4] = count.to_bytes(4, "little")
+    (tmp_path / "a.avi").write_bytes(data)
+    assert [frame.source_index for frame, _ in read_all(tmp_path / "a.avi")] == list(range(12))
+
+
+def test_a_stream_with_no_count_or_time_stamps(tmp_path, pictures):
+    times = [frame.time for frame, _ in read_all(encode(tmp_path / "a.h264", pictures))]
+    assert (len(times), np.all(np.diff(times) > 0)) == (12, True)
+
+
+def test_a_focal_length_in_millimetres_is_a_prior(tmp_path, pictures):
+    exif, tag = Image.Exif(), ExifTags.Base
+    exif.get_ifd(ExifTags.IFD.Exif).update(
+        {
+            tag.FocalLength: 50.0,
+            tag.FocalPlaneXResolution: 6000 / 3.6,
+            tag.FocalPlaneResolutionUnit: 3,
+            tag.ExifImageWidth: 6000,
+            tag.ExifImageHeight: 4000,
+        }
+    )
+    Image.fromarray(pictures[0]).save(tmp_path / "a.jpg", exif=exif)
+    assert read_all(tmp_path)[0][0].focal_ratio == pytest.approx(50 / np.hypot(36, 24), rel=1e-3)
+
+
+def test_input_past_the_limits_is_refused_from_its_headers(tmp_path, pictures):
+    with pytest.raises(InputError, match="limits are 30 minutes"):
+        open_source(encode(tmp_path / "long.mkv", pictures[:2], ticks=[0, 31 * 600]))
+    jpeg = io.BytesIO()
+    Image.fromarray(pictures[0]).save(jpeg, "JPEG")
+    (tmp_path / "huge.jpg").write_bytes(jpeg.getvalue().replace(b"\0\x78\0\xa0", b"\x30\0\x30\0"))
+    with pytest.raises(InputError, match="120 megapixels"):
+        open_source(tmp_path)
+    for k in range(photos.MAX_PHOTOS):
+        (tmp_path / f"{k}.jpg").touch()
+    with pytest.raises(InputError, match="limit is 5000"):
+        open_source(tmp_path)

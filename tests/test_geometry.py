@@ -27,7 +27,7 @@ def camera(rng):
 
 def test_projection_agrees_with_opencv(camera, rng):
     world, pose = rng.uniform(-1, 1, (100, 3)), camera.camera_from_world
-    lens = np.array([*camera.radial, 0, 0])
+    lens = camera.distortion
     expected = cv2.projectPoints(
         world, cv2.Rodrigues(pose[:3, :3])[0], pose[:3, 3], camera.matrix, lens
     )[0]

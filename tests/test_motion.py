@@ -8,9 +8,11 @@ from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.motion import bundle
 from orbitwin.motion.adjust import explain
+from orbitwin.motion.guess import Guess
 from orbitwin.motion.joints import Joint, world_from_parts
-from orbitwin.motion.search import find_moving_parts
+from orbitwin.motion.search import find_joints
 from orbitwin.motion.tracks import Sighting, in_space
 from orbitwin.synthetic import film, scenes
 
@@ -56,7 +58,7 @@ def with_drawer():
     ids=["lid", "arm", "drawer"],
 )
 def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
-    joints = [part.joint for part in find_moving_parts(tracks_of(stage, rng), BOX, None, 0)]
+    joints = [guess.joint for guess in find_joints(tracks_of(stage, rng), BOX, None, 0)]
 
     assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
     start = world_from_parts(joints, VIEWS)[:, 0]
@@ -75,7 +77,7 @@ def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
 
 
 def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
-    assert find_moving_parts(tracks_of(robot, rng, strays=0.4), BOX, None, 0) == []
+    assert find_joints(tracks_of(robot, rng, strays=0.4), BOX, None, 0) == []
 
 
 @pytest.mark.parametrize(
@@ -103,3 +105,33 @@ def test_the_gradient_agrees_with_finite_differences(stage, rng):
     ]
     analytic = 2 * explained(start).gradient / noise**2
     assert np.linalg.norm(analytic - numeric) < 0.03 * np.linalg.norm(numeric)
+
+
+def test_a_drawer_told_as_sliding_on_another_is_hung_on_the_base(rng):
+    second = replace(DRAWER, values=0.3 * np.sin(np.arange(VIEWS) / 9) ** 2)
+    stage = replace(with_drawer(), joints=(second,))
+    tracks = tracks_of(stage, rng, strays=0)
+    members = np.flatnonzero(
+        explain(tracks, np.arange(len(tracks)), second, (0, VIEWS), BOX.centre).error < 0.6
+    )
+    chained = Guess(replace(second, values=second.values - DRAWER.values, parent=1), members, 0, 0)
+    joint = chained.unchained(DRAWER, tracks, BOX.centre).joint
+    assert (joint.parent, np.std(joint.values - second.values) < 0.003) == (0, True)
+
+
+def test_the_bundles_derivatives_agree_with_finite_differences(rng):
+    joints = [*scenes.arm_on_table(VIEWS).joints, replace(DRAWER, parent=2)]
+    points, parts = rng.uniform(-0.3, 0.3, (20, 3)), np.arange(20) % 4
+    start = bundle.Bundle.of(CAMERAS, joints, points, parts, zooms=True)
+    start = replace(start, lenses=rng.normal(0, 0.05, len(start.lenses)))
+    seen = bundle.Sightings(
+        rng.integers(20, size=200), rng.integers(VIEWS, size=200), np.zeros((200, 2))
+    )
+    _, by_shared, by_points = bundle.linearised(start, seen, 500)
+    step, point_step = (rng.normal(0, 1e-6, rows.shape[1]) for rows in (by_shared, by_points))
+    ahead, behind = (
+        bundle.linearised(start.stepped(s * step, s * point_step), seen, 500)[0] for s in (1, -1)
+    )
+    np.testing.assert_allclose(
+        (ahead - behind).ravel() / 2, by_shared @ step + by_points @ point_step, atol=1e-8
+    )

@@ -1,26 +1,19 @@
 """The command names the cause, with the right exit status, and leaves no model."""
 
-import sys
-
 import pytest
 
-from orbitwin import cli, store
+from orbitwin import store
 from orbitwin.errors import InputError
 from orbitwin.synthetic import film
 from orbitwin.synthetic.scenes import Stage
 
 
 @pytest.fixture
-def refuse(tmp_path, monkeypatch, capsys):
+def refuse(tmp_path, command):
     def run(source, *options):
-        out = tmp_path / "out"
-        monkeypatch.setattr(
-            sys, "argv", ["orbitwin", "scan", str(source), "-o", str(out), *options]
-        )
-        with pytest.raises(SystemExit) as ended:
-            cli.main()
-        assert not (out / "object.glb").exists()
-        return ended.value.code, capsys.readouterr().err
+        ended = command("scan", source, "-o", tmp_path / "out", *options)
+        assert not (tmp_path / "out/object.glb").exists()
+        return ended
 
     return run
 
@@ -68,7 +61,20 @@ def test_frames_that_share_nothing(tmp_path, refuse, robot):
 
 
 @pytest.mark.parametrize(
-    "options", [("--parts", "0"), ("--parts", "many"), ("--quality", "best"), ("--seed", "-1")]
+    "options",
+    [
+        ("--parts", "0"),
+        ("--parts", "many"),
+        ("--quality", "best"),
+        ("--seed", "-1"),
+        ("--size", "nan"),
+        ("--size", "0"),
+        ("--triangles", "5"),
+        ("--texture-size", "99999"),
+        ("--up", "z"),
+        ("--cameras", "nowhere"),
+        ("--masks", "nowhere"),
+    ],
 )
 def test_wrong_usage(refuse, robot_video, options):
     assert refuse(robot_video, *options)[0] == 2

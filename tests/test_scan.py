@@ -19,10 +19,8 @@ def transforms(robot_scan):
 
 
 @pytest.fixture(scope="module")
-def truth_from_object(transforms, walk):
-    found = np.array([frame["transform_matrix"] for frame in transforms["frames"]])[:, :3, 3]
-    true = np.array([walk[frame["source_index"]].position for frame in transforms["frames"]])
-    return trimesh.registration.procrustes(found, true, reflection=False)[0]
+def truth_from_object(robot_scan, walk, truth_from):
+    return truth_from(robot_scan.out, walk)
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +92,8 @@ def test_the_report_gives_the_box_and_opens_offline(robot_scan, truth_from_objec
     report = json.loads((robot_scan.out / "report.json").read_text())
     assert (report["format"], report["status"], report["warnings"]) == (1, "done", [])
     assert report["joints"] == []
+    assert (report["scale"], report["checks"]["held_out_psnr"] > 27) == ("unknown", True)
+    assert trimesh.load(robot_scan.model).extents.max() == pytest.approx(1)
     assert report["peak_memory_mb"] > 100
     size = np.array(report["box"]["size"]) * np.linalg.norm(truth_from_object[:3, 0])
     np.testing.assert_allclose(size, [0.84, 0.28, 1.015], atol=0.07)
@@ -120,4 +120,4 @@ def test_stopping_after_discovery_gives_the_box_and_no_model(robot_scan, robot_v
     boxes = [
         json.loads((folder / "report.json").read_text())["box"] for folder in (out, robot_scan.out)
     ]
-    np.testing.assert_allclose(boxes[0]["size"], boxes[1]["size"], atol=1e-6)
+    np.testing.assert_allclose(boxes[0]["size"], np.divide(boxes[1]["size"], max(boxes[1]["size"])))

@@ -12,6 +12,7 @@ from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth
 from orbitwin.settings import FitSettings
 from orbitwin.surface import meshing
+from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.field import Field, Part
 from orbitwin.surface.fit import fit_surface
 from orbitwin.surface.scene import Scene
@@ -56,13 +57,15 @@ def test_parts_are_fitted_in_their_own_frames_and_ignored_pixels_say_nothing():
         np.tile(np.eye(4), (24, 1, 1)),
         np.array([compose(np.eye(3), shift) for shift in shifts]),
     )
-    parts = [Part(np.concatenate(own)[::5], pose) for own, pose in zip(points, poses, strict=True)]
+    parts = [
+        Part(np.concatenate(own)[::5], pose, pose, np.zeros((0, 3)))
+        for own, pose in zip(points, poses, strict=True)
+    ]
 
-    field = fit_surface(
-        Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02),
-        FitSettings(80, (60, 40)),
-        0,
-    )
+    scene = Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02, [None] * 24)
+    field = fit_surface(Backdrop.of(scene, np.random.default_rng(0)), FitSettings(80, (60, 40)), 0)[
+        0
+    ]
 
     for index, shape in enumerate((BASE, BALL)):
         surface = meshing.extract(field, index, parts[index].points, on_ground=index == 0)

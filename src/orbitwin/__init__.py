@@ -6,12 +6,32 @@ from typing import TYPE_CHECKING, Any
 from orbitwin.errors import InputError, OrbitwinError, ScanError
 
 if TYPE_CHECKING:
+    from orbitwin.batches.run import batch
+    from orbitwin.evaluation.evaluate import evaluate
     from orbitwin.formats.convert import convert
     from orbitwin.job import ScanResult, scan
+    from orbitwin.training import train_segmenter
 
-__all__ = ["InputError", "OrbitwinError", "ScanError", "ScanResult", "convert", "scan"]
+__all__ = [
+    "InputError",
+    "OrbitwinError",
+    "ScanError",
+    "ScanResult",
+    "batch",
+    "convert",
+    "evaluate",
+    "scan",
+    "train_segmenter",
+]
 
-_HOMES = {"ScanResult": "job", "scan": "job", "convert": "formats.convert"}
+_HOMES = {
+    "ScanResult": "job",
+    "batch": "batches.run",
+    "convert": "formats.convert",
+    "evaluate": "evaluation.evaluate",
+    "scan": "job",
+    "train_segmenter": "training",
+}
 
 
 def __getattr__(name: str) -> Any:

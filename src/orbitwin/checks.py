@@ -82,7 +82,7 @@ def held_out(usable: np.ndarray) -> np.ndarray:
 
 def mismatched_views(mesh: TexturedMesh) -> np.ndarray:
     """Among the views that were baked, those that do not show the model where their cameras say."""
-    return np.flatnonzero(mesh.likeness < _LEAST_LIKENESS * np.median(mesh.likeness))
+    return np.flatnonzero(mesh.likeness < _LEAST_LIKENESS * np.nanmedian(mesh.likeness))
 
 
 def check_model(
@@ -103,12 +103,15 @@ def check_model(
             "The object may have moved, or be clear or mirror-like. Keep it still and film it in "
             "soft, even light."
         )
+    shown = np.isfinite(model.mesh.likeness)
+    kept_out = kept_out & shown if (kept_out & shown).any() else shown
     psnr, correlation = (
         float(np.median(own[kept_out])) for own in (model.mesh.psnr, model.mesh.likeness)
     )
     if correlation < _LEAST_CORRELATION:
         raise ScanError(
-            f"The model does not look like the frames kept out of the fit (correlation {correlation:.2f}). "
-            "The object may have moved, or the cameras are wrong. Film it again, slowly."
+            "The model does not look like the frames kept out of the fit (correlation "
+            f"{correlation:.2f}). The object may have moved, or the cameras are wrong. Film it "
+            "again, slowly."
         )
     return Checks(orbit.arc_deg(cameras), agreement, model.mesh.seen_share, psnr, correlation)

@@ -1,15 +1,16 @@
-"""The command line: a thin layer over `orbitwin.scan`."""
+"""The command line: a thin layer over the functions of `orbitwin`."""
 
 import contextlib
+import json
 import sys
 import webbrowser
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 import orbitwin
-from orbitwin.settings import Device, Format, Quality, Until
+from orbitwin.settings import SEGMENTER, Device, Format, Quality, Until
 
 app = typer.Typer(
     help=orbitwin.__doc__,
@@ -21,19 +22,25 @@ app = typer.Typer(
 Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier scan's.")]
 Scanned = Annotated[Path, typer.Argument(metavar="OUT", help="The folder that a scan wrote.")]
 QualityOption = Annotated[Quality, typer.Option(help="Detail against time.")]
+Parts = Annotated[str, typer.Option(metavar="auto|N", help="How many parts; 1 is a rigid object.")]
+UntilOption = Annotated[Until | None, typer.Option(help="Stop after this stage.")]
+DeviceOption = Annotated[Device, typer.Option(help="Where DINOv2 runs.")]
+Seed = Annotated[int, typer.Option(help="For every random choice.")]
+Segmenter = Annotated[
+    str, typer.Option(metavar="ncut|transformer|PATH", help="What finds the object.")
+]
 
 
 @app.command()
 def scan(
     input: Annotated[Path, typer.Argument(help="A video, or a folder of photos.")],
     out: Out,
-    parts: Annotated[
-        str, typer.Option(metavar="auto|N", help="How many parts; 1 is a rigid object.")
-    ] = "auto",
+    parts: Parts = "auto",
     quality: QualityOption = Quality.STANDARD,
-    until: Annotated[Until | None, typer.Option(help="Stop after this stage.")] = None,
-    device: Annotated[Device, typer.Option(help="Where DINOv2 runs.")] = Device.AUTO,
-    seed: Annotated[int, typer.Option(help="For every random choice.")] = 0,
+    until: UntilOption = None,
+    device: DeviceOption = Device.AUTO,
+    seed: Seed = 0,
+    segmenter: Segmenter = SEGMENTER,
     cameras: Annotated[
         Path | None, typer.Option(help="Known cameras: a COLMAP model, or a transforms.json.")
     ] = None,
@@ -54,17 +61,16 @@ def scan(
     texture_size: Annotated[int | None, typer.Option(help="The texture's side, in pixels.")] = None,
 ) -> None:
     """Scan the object that the camera circles."""
-    if parts != "auto" and not parts.isdecimal():
-        raise typer.BadParameter("give auto or a whole number", param_hint="--parts")
     _announce(
         orbitwin.scan(
             input,
             out,
-            parts="auto" if parts == "auto" else int(parts),
+            parts=_parts(parts),
             quality=quality,
             until=until,
             device=device,
             seed=seed,
+            segmenter=segmenter,
             cameras=cameras,
             up=up,
             points=point or (),
@@ -120,6 +126,94 @@ def view(
             webbrowser.open(viewer.address)
         while True:
             viewer.tick()
+
+
+@app.command()
+def batch(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="Holds videos and folders of photos.")
+    ],
+    out: Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier batch's.")],
+    parts: Parts = "auto",
+    quality: QualityOption = Quality.STANDARD,
+    until: UntilOption = None,
+    device: DeviceOption = Device.AUTO,
+    seed: Seed = 0,
+    segmenter: Segmenter = SEGMENTER,
+    cpus: Annotated[int, typer.Option(help="Cores for each scan.")] = 2,
+    timeout: Annotated[float, typer.Option(help="Seconds after which a scan is stopped.")] = 3600,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="A running Ray cluster.")
+    ] = None,
+    gpus: Annotated[float, typer.Option(help="On Ray, GPUs for each scan.")] = 0,
+    retries: Annotated[int, typer.Option(help="On Ray, new tries after a crash.")] = 2,
+) -> None:
+    """Scan every capture in a folder."""
+    outcomes = orbitwin.batch(
+        folder,
+        out,
+        parts=_parts(parts),
+        quality=quality,
+        until=until,
+        device=device,
+        seed=seed,
+        segmenter=segmenter,
+        cpus=cpus,
+        timeout=timeout,
+        ray=ray,
+        gpus=gpus,
+        retries=retries,
+        show_progress=True,
+    )
+    typer.echo(f"Summary: {out / 'index.html'}")
+    if failed := sum(not outcome.succeeded for outcome in outcomes):
+        raise orbitwin.ScanError(
+            f"{failed} of {len(outcomes)} captures gave no result. The summary says why."
+        )
+
+
+@app.command()
+def train_segmenter(
+    outputs: Annotated[Path, typer.Argument(help="Holds scans, such as a batch's.")],
+    weights: Annotated[Path, typer.Option("--out", "-o", help="A new .safetensors file.")],
+    epochs: Annotated[int, typer.Option(help="Passes over the scans.")] = 20,
+    seed: Seed = 0,
+) -> None:
+    """Train the point Transformer on what the Normalized Cut found."""
+    result = orbitwin.train_segmenter(
+        outputs, weights, epochs=epochs, seed=seed, show_progress=True
+    )
+    typer.echo(
+        f"Trained on {len(result.trained_on)} scans; IoU {result.validation_iou:.3f} on "
+        f"{len(result.validated_on)} others. Weights: {result.weights}"
+    )
+
+
+@app.command()
+def evaluate(
+    outs: Annotated[list[Path], typer.Argument(metavar="OUT...", help="Folders that scans wrote.")],
+    mesh: Annotated[Path | None, typer.Option(help="The true surface.")] = None,
+    masks: Annotated[Path | None, typer.Option(help="A folder of true masks.")] = None,
+    box: Annotated[
+        Path | None, typer.Option(help="The true box, as JSON; else the mesh's.")
+    ] = None,
+    urdf: Annotated[Path | None, typer.Option(help="The true joints.")] = None,
+    cameras: Annotated[
+        Path | None, typer.Option(help="True cameras, to align the frames by.")
+    ] = None,
+    up: Annotated[str, typer.Option(metavar="AXIS|X,Y,Z", help="Up, in the truth's frame.")] = "z",
+) -> None:
+    """Score scans against your own truth, as JSON. In a path, {name} is each scan's folder name."""
+    scores = orbitwin.evaluate(
+        outs, mesh=mesh, masks=masks, box=box, urdf=urdf, cameras=cameras, up=up
+    )
+    typer.echo(json.dumps(scores, indent=1))
+
+
+def _parts(parts: str) -> Literal["auto"] | int:
+    if parts != "auto" and not parts.isdecimal():
+        raise typer.BadParameter("give auto or a whole number", param_hint="--parts")
+    return "auto" if parts == "auto" else int(parts)
 
 
 def _announce(result: "orbitwin.ScanResult") -> None:

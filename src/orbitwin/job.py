@@ -14,7 +14,7 @@ from orbitwin.locating import Locator
 from orbitwin.memory import PeakMemory
 from orbitwin.options import PathName, checked
 from orbitwin.pipeline import Pipeline
-from orbitwin.settings import Device, Quality, Until
+from orbitwin.settings import SEGMENTER, Device, Quality, Until
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,7 @@ def scan(
     size: float | None = None,
     triangles: int | None = None,
     texture_size: int | None = None,
+    segmenter: PathName = SEGMENTER,
     show_progress: bool = False,
 ) -> ScanResult:
     """Scan the object in a video or a folder of photos into the folder `out`.
@@ -69,6 +70,7 @@ def scan(
         size=size,
         triangles=triangles,
         texture_size=texture_size,
+        segmenter=segmenter,
     )
     inputs = [Path(other) for other in (cameras, masks) if other]
     with store.claimed(out, path, *inputs), progress.shown(show_progress), PeakMemory() as memory:

@@ -3,13 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 import numpy as np
 
+from orbitwin import progress
 from orbitwin.cameras.known import known_solution
 from orbitwin.cameras.problem import Solution
-from orbitwin.cameras.solve import lost_frames_note, solve_cameras
-from orbitwin.capture.key_frames import KeyFrames, extract_key_frames, image_size, read_image
+from orbitwin.cameras.solve import lost_frames_note, solve_cameras, solve_zooming
+from orbitwin.capture.key_frames import (
+    KeyFrames,
+    extract_key_frames,
+    fingerprint,
+    image_size,
+    read_image,
+)
 from orbitwin.capture.source import Frame, Source
 from orbitwin.discovery.discover import Discovery, discover
 from orbitwin.discovery.picks import Picks
@@ -20,6 +28,7 @@ from orbitwin.motion.steady import steadied
 from orbitwin.options import Options
 from orbitwin.perception.cloud import Cloud, build_cloud
 from orbitwin.perception.looks import Patches
+from orbitwin.settings import SEGMENTERS
 from orbitwin.store import Store
 
 
@@ -79,9 +88,15 @@ class Locator:
 
         def solve() -> Solution:
             solution = solve_cameras(keys, out, options.preset.cameras, options.seed)
-            if keys.is_video:
-                solution = steadied(solution, self.source, keys, options.seed)
-            return polished(solution, may_zoom=keys.is_video)
+            if not keys.is_video:
+                return polished(solution, may_zoom=False)
+            solution = polished(steadied(solution, self.source, keys, options.seed), may_zoom=True)
+            if np.ptp([camera.focal[0] for camera in solution.cameras]) > 0:
+                progress.say("  the lens zooms; solving again with a focal length for each frame")
+                again = solve_zooming(keys, out, options.preset.cameras, options.seed)
+                if len(again.placed) >= len(solution.placed):
+                    return polished(again, may_zoom=False)
+            return solution
 
         solution = self.stages.stage(
             "cameras", Solution, (options.preset.cameras, options.seed), solve
@@ -118,12 +133,25 @@ class Locator:
             (options.preset.cloud, options.seed),
             lambda: build_cloud(cameras, read, self.describe, options.preset.cloud, options.seed),
         )
-        found = self.stages.stage(
-            "discover",
-            Discovery,
-            (options.hints.key, options.up),
-            partial(discover, cloud, cameras, picks, options.up, options.seed),
+        weights = None if options.segmenter in SEGMENTERS else Path(options.segmenter)
+
+        def find() -> Discovery:
+            learned = None
+            if options.segmenter != "ncut" and not picks:
+                from orbitwin.discovery.transformer import PointTransformer
+
+                seen_from = [view.camera for view in cloud.views]
+                learned = PointTransformer.load(weights).salient(
+                    cloud.points, cloud.features, cloud.summary, seen_from
+                )
+            return discover(cloud, cameras, picks, options.up, learned, options.seed)
+
+        settings = (
+            options.hints.key,
+            options.up,
+            fingerprint(weights) if weights else options.segmenter,
         )
+        found = self.stages.stage("discover", Discovery, settings, find)
         move = found.object_from_world
         return Located(
             frames, read, masks, solution.moved(move), cloud.moved(move), found, bool(picks)

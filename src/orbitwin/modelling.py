@@ -13,6 +13,7 @@ from orbitwin.motion.joints import world_from_parts
 from orbitwin.motion.leftovers import find_leftovers
 from orbitwin.motion.observe import Motion, observe_motion, with_plain_part
 from orbitwin.motion.tracks import track_object
+from orbitwin.perception import pictures
 from orbitwin.perception.cloud import Cloud
 from orbitwin.perception.depth import view_from
 from orbitwin.perception.looks import Look, looks_of
@@ -107,12 +108,12 @@ class Modeller:
                 parts,
                 stretches,
                 cloud.views,
-                located.masks,
                 settings,
                 self._options.seed,
             )
 
         close = self._stage("depth", CloseUps, settings, cut)
+        masks = dict(enumerate(motion.masks)) | located.masks
         return close, Scene(
             close.views,
             [np.zeros(view.depth.shape, bool) for view in close.views],
@@ -121,6 +122,10 @@ class Modeller:
             found.has_ground,
             found.scene_points,
             found.spacing,
+            [
+                pictures.mask_for(masks[k], cameras[k], view.depth_camera) if k in masks else None
+                for k, view in zip(close.chosen.tolist(), close.views, strict=True)
+            ],
         )
 
     def _posing(self, motion: Motion, close: CloseUps, scene: Scene) -> Posing:

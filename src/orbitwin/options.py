@@ -20,6 +20,7 @@ from orbitwin.geometry.transforms import unit
 from orbitwin.settings import (
     MAX_PARTS,
     PRESETS,
+    SEGMENTERS,
     Device,
     MeshSettings,
     Preset,
@@ -44,6 +45,7 @@ class Options:
     up: np.ndarray | None  # in their frame
     hints: Hints
     size: float | None  # metres
+    segmenter: str  # a name, or a path
 
     @property
     def needs(self) -> Needs:
@@ -66,9 +68,9 @@ def checked(
     size: float | None,
     triangles: int | None,
     texture_size: int | None,
+    segmenter: PathName,
 ) -> Options:
-    if parts not in ("auto", *range(1, MAX_PARTS + 1)):
-        raise InputError(f"The number of parts must be auto, or from 1 to {MAX_PARTS}.")
+    check_parts_and_seed(parts, seed)
     if parts not in ("auto", 1) and not isinstance(source, Video):
         raise InputError(
             "Moving parts can be followed only in a video. Film one, or use --parts 1."
@@ -76,7 +78,6 @@ def checked(
     if up is not None and cameras is None:
         raise InputError("--up is a direction in the frame of known cameras. Give --cameras too.")
     for name, value, (least, most) in (
-        ("seed", seed, (0, 2**31 - 1)),
         ("size in metres", size, _SIZES),
         ("number of triangles", triangles, _TRIANGLES),
         ("texture's size", texture_size, _TEXTURE_SIDES),
@@ -98,15 +99,37 @@ def checked(
         Device(device),
         seed,
         by_source_index(read_records(Path(cameras)), source, Path(cameras)) if cameras else {},
-        None if up is None else _direction(up),
+        None if up is None else direction(up),
         read_hints(
             [points] if isinstance(points, str) else points, Path(masks) if masks else None, source
         ),
         size,
+        checked_segmenter(segmenter),
     )
 
 
-def _direction(up: str | Sequence[float]) -> np.ndarray:
+def check_parts_and_seed(parts: Literal["auto"] | int, seed: int) -> None:
+    if parts not in ("auto", *range(1, MAX_PARTS + 1)):
+        raise InputError(f"The number of parts must be auto, or from 1 to {MAX_PARTS}.")
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
+
+
+def checked_segmenter(segmenter: PathName) -> str:
+    """Its name, or the absolute path of its weights."""
+    if segmenter in SEGMENTERS:
+        return str(segmenter)
+    if not Path(segmenter).is_file():
+        raise InputError(
+            f"The segmenter {segmenter} is not {', '.join(SEGMENTERS)} or a file of weights."
+        )
+    from orbitwin.discovery.transformer import PointTransformer
+
+    PointTransformer.load(Path(segmenter))  # to refuse now, not after the cameras
+    return str(Path(segmenter).resolve())
+
+
+def direction(up: str | Sequence[float]) -> np.ndarray:
     if isinstance(up, str) and (axis := re.fullmatch(r"([+-]?)([xyz])", up.strip().lower())):
         return np.eye(3)["xyz".index(axis[2])] * int(f"{axis[1]}1")
     try:

@@ -12,7 +12,7 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.locating import Located, Locator
 from orbitwin.modelling import Modelled, Modeller
-from orbitwin.settings import Until
+from orbitwin.settings import SEGMENTERS, Until
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,8 @@ class Pipeline:
             return write_transforms(frames, solution.cameras, None, transforms)
         located = locator.locate(frames, solution)
         self.report.add_discovery(located.found, frames, located.solution.cameras, located.read)
+        segmenter = options.segmenter if options.segmenter in SEGMENTERS else "transformer"
+        self.report.facts["segmenter"] = "user" if located.is_picked else segmenter
         cameras = self._resized(located, located.solution.cameras, options.size or 1)
         if options.stop is Until.DISCOVER:
             return write_transforms(frames, cameras, None, transforms)

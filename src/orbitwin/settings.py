@@ -9,6 +9,8 @@ from orbitwin.errors import InputError
 Choice = TypeVar("Choice", bound=StrEnum)
 
 MAX_PARTS = 10
+SEGMENTERS = "ncut", "transformer"
+SEGMENTER = "ncut"
 
 
 class Quality(StrEnum):

@@ -68,16 +68,18 @@ class Store:
 
 
 @contextmanager
-def claimed(out: Path, source: Path, *other_inputs: Path) -> Iterator[None]:
+def claimed(out: Path, source: Path, *other_inputs: Path, marker: str = _LOCK) -> Iterator[None]:
     """Hold `out` for one run. Only a new or empty folder, or an earlier scan's, is taken."""
     for path in source, *other_inputs:
         if path.resolve().is_relative_to(out.resolve()):
             raise InputError(f"{path} lies inside the output folder {out}. Choose another with -o.")
     if out.resolve().is_relative_to(source.resolve()):
         raise InputError(f"The output folder {out} lies inside the input. Choose another with -o.")
-    lock = out / STAGES / _LOCK
+    lock = out / STAGES / marker
     if out.exists() and not lock.exists() and _holds_files(out):
-        raise InputError(f"{out} holds files that no scan wrote. Choose a new folder with -o.")
+        raise InputError(
+            f"{out} holds files that this command did not write. Choose a new folder with -o."
+        )
     lock.parent.mkdir(parents=True, exist_ok=True)
     lock.touch()
     try:

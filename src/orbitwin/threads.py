@@ -19,7 +19,8 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels mix single floats with Python's own, which NumPy's type hints would not allow.
 f32: Any = np.float32
 
-WORKERS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+WORKERS = max(int(os.environ.get("ORBITWIN_THREADS", _CORES)), 1)
 _POOL = ThreadPoolExecutor(WORKERS, thread_name_prefix="orbitwin")
 # All of fast maths but the promise that no value is infinite or NaN.
 _FAST_MATHS = {"nsz", "arcp", "contract", "afn", "reassoc"}

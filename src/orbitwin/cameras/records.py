@@ -4,7 +4,7 @@ import json
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -66,6 +66,7 @@ class Record:
     world_from_camera: np.ndarray  # [4, 4], in OpenCV's axes
     model: str
     lens: dict[str, float]
+    joints: dict[str, float] = field(default_factory=dict)
 
     def camera(self, usual_size: np.ndarray) -> Camera:
         """`usual_size` is that of the picture, for a file that gives none."""
@@ -152,7 +153,8 @@ def read_records(path: Path) -> list[Record]:
         rotation, lens = record.world_from_camera[:3, :3], record.lens
         if record.model not in _PARAMETERS:
             raise InputError(
-                f"{first} has a camera of the model {record.model}. These can be used: {', '.join(_PARAMETERS)}."
+                f"{first} has a camera of the model {record.model}. These can be used: "
+                f"{', '.join(_PARAMETERS)}."
             )
         if not np.isfinite([*record.world_from_camera.ravel(), *lens.values()]).all():
             raise InputError(
@@ -194,6 +196,7 @@ def _from_entry(entry: dict[str, Any]) -> Record:
         pose @ OPENGL_FROM_OPENCV,
         str(entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")),
         {key: float(entry[key]) for key in _NUMBERS if entry.get(key) is not None},
+        {name: float(value) for name, value in entry.get("joints", {}).items()},
     )
 
 

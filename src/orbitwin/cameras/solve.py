@@ -38,6 +38,12 @@ def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: in
     return solution
 
 
+def solve_zooming(keys: KeyFrames, out: Path, settings: CameraSettings, seed: int) -> Solution:
+    """With a focal length for each frame."""
+    frames = [replace(frame, lens=str(frame.source_index)) for frame in keys.frames]
+    return _attempt(replace(keys, frames=frames), out, settings, seed, harder=True)
+
+
 def lost_frames_note(keys: KeyFrames, solution: Solution) -> str:
     """Empty if every key frame has a camera."""
     lost = [keys.frames[k] for k in np.setdiff1d(np.arange(len(keys.frames)), solution.placed)]

@@ -48,11 +48,18 @@ class Hints:
 
     def mask_of(self, frame: Frame, source: Source) -> np.ndarray | None:
         """Small, and upright."""
-        if frame.source_index in self.masks:
-            return _read_mask(self.masks[frame.source_index], frame)
-        if frame.has_alpha and isinstance(source, PhotoFolder):
-            return _read_mask(source.folder / frame.source_name, frame)
-        return None
+        path = self.masks.get(frame.source_index)
+        if path is None and frame.has_alpha and isinstance(source, PhotoFolder):
+            path = source.folder / frame.source_name
+        if path is None:
+            return None
+        size = fitted_size(*frame.size, _MASK_SIDE)
+        return (
+            cv2.resize(
+                read_mask(path, frame.size) * np.uint8(255), size, interpolation=cv2.INTER_AREA
+            )
+            > 127
+        )
 
 
 def read_hints(points: Sequence[str], masks: Path | None, source: Source) -> Hints:
@@ -99,19 +106,18 @@ def _masks(folder: Path, source: Source) -> dict[int, Path]:
     return found
 
 
-def _read_mask(path: Path, frame: Frame) -> np.ndarray:
+def read_mask(path: Path, frame_size: tuple[int, int]) -> np.ndarray:
     try:
         with opened(path) as stored:
             picture = ImageOps.exif_transpose(stored)
     except (OSError, SyntaxError, ValueError) as error:
         raise InputError(f"The mask {path} is damaged. Save it again.") from error
-    if abs(picture.width * frame.size[1] / (picture.height * frame.size[0]) - 1) > 0.02:
+    if abs(picture.width * frame_size[1] / (picture.height * frame_size[0]) - 1) > 0.02:
         raise InputError(
             f"The mask {path} is {picture.width}x{picture.height}, but its frame is "
-            f"{frame.size[0]}x{frame.size[1]} when upright. Give it the frame's shape."
+            f"{frame_size[0]}x{frame_size[1]} when upright. Give it the frame's shape."
         )
     values = np.asarray(picture if picture.mode[0] in "IF" else picture.convert("RGBA"), np.float32)
     if values.ndim == 3:
         values = values[..., 3] if values[..., 3].min() < 128 else values[..., :3].max(2)
-    small = cv2.resize(values, fitted_size(*picture.size, _MASK_SIDE), interpolation=cv2.INTER_AREA)
-    return small > values.max() / 2  # of 255, or of 1 in a map of labels
+    return values > values.max() / 2  # of 255, or of 1 in a map of labels

@@ -1,5 +1,6 @@
 """Photos of a folder and its subfolders, in natural order."""
 
+import contextlib
 import hashlib
 import io
 import math
@@ -28,13 +29,15 @@ class DamagedPhotoError(Exception):
     """One photo cannot be read; the others may do."""
 
 
+def is_photo(path: Path) -> bool:
+    return path.suffix.lower() in _SUFFIXES
+
+
 def photo_paths(folder: Path) -> list[Path]:
     """Relative paths, with `img2` before `img10`, less hidden files and other kinds of file."""
     found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     photos = [
-        path
-        for path in found
-        if path.suffix.lower() in _SUFFIXES and not any(p.startswith(".") for p in path.parts)
+        path for path in found if is_photo(path) and not any(p.startswith(".") for p in path.parts)
     ]
     return sorted(photos, key=_natural_order)
 
@@ -59,6 +62,9 @@ class PhotoFolder:
                 f"{folder} holds {len(self.paths)} photos; the limit is {MAX_PHOTOS}. "
                 "Give a folder with only the photos of one object."
             )
+        for path in self.paths:  # only to refuse now, not halfway, one that is too large
+            with contextlib.suppress(OSError, SyntaxError, ValueError):
+                opened(folder / path).close()
 
     def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
         for index, path in enumerate(self.paths):

@@ -11,6 +11,7 @@ import numpy as np
 from orbitwin.capture import hdr
 from orbitwin.capture.source import MAX_PIXELS, Frame, PictureReader, fitted_size
 from orbitwin.errors import InputError
+from orbitwin.threads import WORKERS
 
 MAX_MINUTES = 30
 _COPY_AGAIN = "Copy it again from the camera, or give a folder of photos."
@@ -34,7 +35,7 @@ class Video:
         try:
             with self._open() as container:
                 stream = self._picture_stream(container)
-                stream.thread_type = "AUTO"
+                stream.thread_type, stream.thread_count = "AUTO", WORKERS
                 aspect = float(stream.sample_aspect_ratio or 1)
                 start = float((stream.start_time or 0) * (stream.time_base or 0))
                 for index, picture in enumerate(container.decode(stream)):
@@ -64,13 +65,9 @@ class Video:
     def _count_packets(self, container: av.container.InputContainer) -> int:
         """Read through without decoding, to refuse a file at once if it ends too early."""
         stream = self._picture_stream(container)
-        declared = (container.duration or 0) / av.time_base
-        if declared > 60 * MAX_MINUTES or stream.width * stream.height > MAX_PIXELS:
-            raise InputError(
-                f"{self.path} has {declared / 60:.0f} minutes of {stream.width}x{stream.height}; "
-                f"the limits are {MAX_MINUTES} minutes and {MAX_PIXELS // 10**6} megapixels. "
-                "Trim it to the walk round the object, or scale it down."
-            )
+        # An AVI's duration is only its frame count, which recorders often leave wrong.
+        declared = (container.format.name != "avi") * (container.duration or 0) / av.time_base
+        self._check_limits(stream, declared)
         count, reached = 0, 0.0
         for packet in container.demux():
             count += packet.stream.index == stream.index and packet.size > 0
@@ -82,7 +79,16 @@ class Video:
                 f"{self.path} is cut off: it ends at {reached:.1f} s of {declared:.1f} s. "
                 + _COPY_AGAIN
             )
+        self._check_limits(stream, declared or count / float(stream.guessed_rate or 30))
         return count
+
+    def _check_limits(self, stream: av.VideoStream, seconds: float) -> None:
+        if seconds > 60 * MAX_MINUTES or stream.width * stream.height > MAX_PIXELS:
+            raise InputError(
+                f"{self.path} has {seconds / 60:.0f} minutes of {stream.width}x{stream.height}; "
+                f"the limits are {MAX_MINUTES} minutes and {MAX_PIXELS // 10**6} megapixels. "
+                "Trim it to the walk round the object, or scale it down."
+            )
 
 
 def _upright_srgb(picture: av.VideoFrame, aspect: float, longest: int) -> np.ndarray:

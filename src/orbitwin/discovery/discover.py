@@ -40,9 +40,17 @@ class Discovery:
 
 
 def discover(
-    cloud: Cloud, cameras: Sequence[Camera], picks: Picks, up: np.ndarray | None, seed: int
+    cloud: Cloud,
+    cameras: Sequence[Camera],
+    picks: Picks,
+    up: np.ndarray | None,
+    learned: np.ndarray | None,
+    seed: int,
 ) -> Discovery:
-    """`up` is the direction against gravity, if it is known."""
+    """`up` is the direction against gravity, if it is known.
+
+    `learned` is the Transformer's word on each point of the cloud, in place of the cut's.
+    """
     rng, voxel = np.random.default_rng(seed), cloud.voxel
     kept = neighbour_distance(cloud.points, 8) < 2.5 * voxel
     points, features = cloud.points[kept].astype(float), cloud.features[kept]
@@ -59,7 +67,11 @@ def discover(
         seeds = _grown(points, picked, ~(on_ground | barred), voxel)
         _need_points(seeds.sum())
     else:
-        salient = _salient(points, features, on_ground, attention, rng)
+        salient = (
+            _salient(points, features, on_ground, attention, rng)
+            if learned is None
+            else learned[kept]
+        )
         seeds = _watched_clusters(points, salient & ~on_ground, attention, voxel)
     support = _support(planes, points, seeds, voxel)
     free = ~barred & (framed > 0.5 * np.median(framed[seeds]))

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import sparse
 from scipy.sparse.csgraph import laplacian
 from scipy.sparse.linalg import eigsh
 from scipy.spatial import KDTree
 
 from orbitwin.errors import ScanError
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import clusters, group_means, voxel_groups
 from orbitwin.geometry.raster import splat
 
@@ -29,25 +30,20 @@ class Picks:
 
     def among(self, points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
         """[N] each: the points that are picked, and those that the masks rule out."""
-        shown, outside, framed = np.zeros((3, len(points)))
+        shown = np.zeros(len(points), bool)
         for whole, mask in self.masks:
             camera = whole.at_size(np.array(mask.shape[::-1]))
             pixels, depth = camera.project(points)
-            (column, row), inside = camera.nearest_indices(pixels), camera.contains(pixels, depth)
-            framed += inside
-            outside += inside & ~ndimage.binary_dilation(mask, iterations=2)[row, column]
-            shown += (
-                inside
-                & mask[row, column]
-                & (depth < splat(points, camera, voxel)[row, column] + 2 * voxel)
-            )
-        barred = outside > _MOST_OUTSIDE * framed
-        picked = (shown > 0) & ~barred & (not self.pointed)
+            column, row = camera.nearest_indices(pixels)
+            in_front = depth < splat(points, camera, voxel)[row, column] + 2 * voxel
+            shown |= camera.contains(pixels, depth) & mask[row, column] & in_front
+        barred = share_outside(points, self.masks) > _MOST_OUTSIDE
+        picked = shown & ~barred & (not self.pointed)
         for camera, pixel in self.pointed:
             picked |= _under(points, camera, pixel, voxel)
         if not picked.any():
             raise ScanError(
-                "The masks agree on nothing that stereo found. Check that the object is white in them."
+                "The masks agree on nothing that stereo found. The object must be white in them."
             )
         return picked, barred
 

@@ -98,7 +98,8 @@ class Report:
         if not all(part.is_tracked for part in parts):
             self.warnings.append(
                 "The moving part has too little pattern to be followed, so its hinge comes from "
-                "outlines and colours, and is less exact. Check it in report.html; a few stickers help."
+                "outlines and colours, and is less exact. "
+                "Check it in report.html; a few stickers on the part help."
             )
         if not trusted.all():
             self.is_partial = True

@@ -19,9 +19,8 @@ def export_colmap(scan: ScanFolder, folder: Path) -> Path:
         pose = camera.camera_from_world
         turn = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
         name = PurePosixPath(frame["file_path"]).name
-        images.append(
-            f"{_words(number, *turn, *pose[:3, 3], lenses.setdefault(lens, len(lenses) + 1))} {name}\n\n"
-        )
+        numbers = _words(number, *turn, *pose[:3, 3], lenses.setdefault(lens, len(lenses) + 1))
+        images.append(f"{numbers} {name}\n\n")
     store.write_text(
         folder / "cameras.txt", "".join(f"{k} OPENCV {lens}\n" for lens, k in lenses.items())
     )

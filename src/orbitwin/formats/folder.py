@@ -46,7 +46,8 @@ class ScanFolder:
     def needed(self, name: str) -> Path:
         if not self.has(name):
             raise InputError(
-                f"{self.out} has no {name}; its status is '{self.report['status']}'. Run the scan to its end."
+                f"{self.out} has no {name}; its status is '{self.report['status']}'. "
+                "Run the scan to its end."
             )
         return self.out / name
 

@@ -1,10 +1,13 @@
-"""A convex shell round points, with 52 sides: those of a box and its bevels, in two frames."""
+"""Bounds on where an object can be: a convex shell round its points, and its masks' cones."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
+from scipy import ndimage
 
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import unit
 
 _SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)], np.float32))
@@ -12,6 +15,8 @@ _SIDES = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)], np.
 
 @dataclass(frozen=True)
 class Hull:
+    """It has 52 sides: those of a box and its bevels, in two frames."""
+
     sides: np.ndarray  # [S, 3]: outward normals
     reach: np.ndarray  # [S]
 
@@ -38,3 +43,15 @@ class Hull:
         return ((self.reach - self.sides @ eye) / np.maximum(rays @ self.sides.T, 1e-9)).min(
             1, initial=np.inf, where=rays @ self.sides.T > 0
         )
+
+
+def share_outside(points: np.ndarray, masks: Iterable[tuple[Camera, np.ndarray]]) -> np.ndarray:
+    """Of the masks whose frames hold each point. A mask may be of any size, and 2 pixels out."""
+    misses, framed = np.zeros((2, len(points)))
+    for whole, mask in masks:
+        camera = whole.at_size(np.array(mask.shape[::-1]))
+        pixels, depth = camera.project(points)
+        (column, row), inside = camera.nearest_indices(pixels), camera.contains(pixels, depth)
+        framed += inside
+        misses += inside & ~ndimage.binary_dilation(mask, iterations=2)[row, column]
+    return misses / np.maximum(framed, 1)

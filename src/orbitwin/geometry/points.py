@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from orbitwin.threads import kernel
+from orbitwin.threads import WORKERS, kernel
 
 
 def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
@@ -50,7 +50,7 @@ def _farthest_points(coordinates: np.ndarray, count: int) -> np.ndarray:
 def neighbour_distance(points: np.ndarray, neighbours: int) -> np.ndarray:
     """Each point's mean distance to its nearest neighbours."""
     count = min(neighbours + 1, len(points))
-    return KDTree(points).query(points, range(2, count + 1), workers=-1)[0].mean(1)
+    return KDTree(points).query(points, range(2, count + 1), workers=WORKERS)[0].mean(1)
 
 
 def clusters(points: np.ndarray, reach: float) -> np.ndarray:
@@ -62,7 +62,7 @@ def clusters(points: np.ndarray, reach: float) -> np.ndarray:
 
 def surface_normals(points: np.ndarray, neighbours: int = 16) -> np.ndarray:
     """Unit normals of either sign."""
-    near = points[KDTree(points).query(points, min(neighbours, len(points)), workers=-1)[1]]
+    near = points[KDTree(points).query(points, min(neighbours, len(points)), workers=WORKERS)[1]]
     near = near - near.mean(1, keepdims=True)
     return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
 

@@ -48,7 +48,7 @@ def world_from_parts(joints: Sequence[Joint], views: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MovingPart:
-    """Tracks give a joint's values only up to one shift for each stretch of views that they link."""
+    """Tracks give a joint's values only up to a shift for each stretch of views that they link."""
 
     joint: Joint
     points: np.ndarray  # [N, 3], tracked in the main stretch, in the part's frame

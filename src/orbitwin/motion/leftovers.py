@@ -9,6 +9,7 @@ from scipy import ndimage
 
 from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import median_of_known
 from orbitwin.geometry.raster import outline, splat
 from orbitwin.perception import pictures, silhouettes
@@ -95,11 +96,7 @@ def _unlike_usual(
 
 
 def _always_inside(points: np.ndarray, cameras: Sequence[Camera], masks: np.ndarray) -> np.ndarray:
-    misses, framed = np.zeros((2, len(points)))
-    for camera, mask in zip(cameras, masks, strict=True):
-        pixels, depth = camera.project(points)
-        column, row = camera.nearest_indices(pixels)
-        inside = camera.contains(pixels, depth)
-        framed += inside
-        misses += inside & ~ndimage.binary_dilation(mask, iterations=2)[row, column]
-    return (misses <= _MOST_MISSES * framed) & (framed > 0.3 * len(cameras))
+    framed = np.mean([camera.contains(*camera.project(points)) for camera in cameras], 0)
+    return (share_outside(points, zip(cameras, masks, strict=True)) <= _MOST_MISSES) & (
+        framed > 0.3
+    )

@@ -23,7 +23,6 @@ def polished(solution: Solution, may_zoom: bool) -> Solution:
         return shared
     zooming = _adjusted(shared, zooms=True)
     focals = ndimage.median_filter([np.log(camera.focal[0]) for camera in zooming.cameras], 5)
-    print("ZOOM", np.ptp(focals), shared.error_px, zooming.error_px)
     if np.ptp(focals) > _LEAST_ZOOM and zooming.error_px < _ZOOM_GAIN * shared.error_px:
         return _adjusted(zooming, zooms=True)
     return shared

@@ -1,6 +1,6 @@
 """The motion stage: from the video to its moving parts, and cameras that agree with them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Motion:
     parts: list[MovingPart]
     cameras: list[Camera]
     still_points: np.ndarray  # [N, 3], on the base
+    masks: list[np.ndarray] = field(default_factory=list)  # small, if outlines were needed
 
 
 def observe_motion(
@@ -58,7 +59,7 @@ def with_plain_part(motion: Motion, leftovers: Leftovers, seed: int) -> Motion:
             f"explains its outline. {FILM_AGAIN} A few stickers on the part help. If nothing "
             "moved but the camera, use --parts 1."
         )
-    return Motion([part], motion.cameras, leftovers.points)
+    return Motion([part], motion.cameras, leftovers.points, list(leftovers.masks))
 
 
 def adjusted_together(

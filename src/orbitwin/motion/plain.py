@@ -108,9 +108,10 @@ def find_plain_part(leftovers: Leftovers, seed: int) -> MovingPart | None:
     rivals = np.abs(unit(np.array(finalists)[:, :3]) @ unit(best[:3])) < 0.8
     if (totals[rivals] > _RIVAL_SHARE * totals.max()).any():
         return None
-    last = evidence.evolved(
-        best + rng.normal(0, 0.02, (_POPULATION // 4, len(best))), bounds, _ANGLES // 2, rng
-    )
+    for spread, views in (0.06, few), (0.02, evidence):
+        start = best + rng.normal(0, spread, (_POPULATION // 3, len(best)))
+        start[0] = best
+        best = (last := views.evolved(start, bounds, _ANGLES // 2, rng))[0]
 
     gains = evidence.gains(last[:1], _ANGLES)[0] / np.quantile(areas, 0.75)
     turns = np.arange(_ANGLES) * 2 * np.pi / _ANGLES

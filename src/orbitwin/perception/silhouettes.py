@@ -20,7 +20,7 @@ _SHARPNESS = 12.0  # of the patches' verdict, for a unit of cosine
 def around(
     looks: Sequence[Look], images: Sequence[np.ndarray], known: Sequence[np.ndarray]
 ) -> list[np.ndarray]:
-    """All of the object that hangs on the pixels `known` to be its. Both are at the images' size."""
+    """All of the object that hangs on the pixels `known` to be its, at the images' size."""
     inside, outside = [], []
     for look, pixels in zip(looks, known, strict=True):
         share = cv2.resize(

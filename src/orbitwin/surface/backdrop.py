@@ -56,7 +56,7 @@ class Backdrop:
         return fit_ground(images, cameras, weights, self.box, _GROUND_TEXELS // shrink)
 
     def guesses(self, index: int, covered: np.ndarray, ground: Ground | None) -> list[np.ndarray]:
-        """Pictures [H/2, W/2, 4] of a view without the object; the last channel is 1 where known."""
+        """Pictures [H/2, W/2, 4] of a view without the object; channel 3 is 1 where known."""
         view = self.scene.views[index]
         size, small = view.depth_camera.size, view.small_image()
         known = ~(covered | self.scene.ignore[index])

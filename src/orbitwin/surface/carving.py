@@ -9,7 +9,7 @@ import numpy as np
 from scipy import ndimage
 
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.hull import Hull
+from orbitwin.geometry.hull import Hull, share_outside
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.surface import band
 from orbitwin.surface.field import Field
@@ -20,6 +20,7 @@ from orbitwin.threads import in_parallel, in_ranges, kernel
 BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
+_MOST_OUTSIDE = 0.1, 0.25  # of the masks: a hand may hide the base in some, a moving part in more
 _FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
 
 
@@ -39,6 +40,7 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
         )
         in_hull = _in_hull(places.reshape(-1, 3), points, _HULL_MARGIN * diagonal, scene, part)
         in_hull = in_hull.reshape(values.shape[:3])
+        in_hull[in_hull] = _in_masks(places[in_hull], scene, part)
         votes = _votes(places[in_hull], scene, part, depths, voxel)
         solid = _without_weak_pits(_emptiness(in_hull, votes, len(depths)), len(depths))
         if scene.stands(part):
@@ -62,6 +64,18 @@ def _in_hull(
     for height in scene.parts[part].world_from_part[::4, 2] if scene.has_ground else ():
         inside &= places @ height[:3] + height[3] > 0
     return inside
+
+
+def _in_masks(places: np.ndarray, scene: Scene, part: int) -> np.ndarray:
+    poses = np.linalg.inv(scene.parts[part].world_from_part)
+    masked = [
+        (view.depth_camera.moved(pose), mask | ignored)
+        for view, pose, mask, ignored in zip(
+            scene.views, poses, scene.masks, scene.ignore, strict=True
+        )
+        if mask is not None
+    ]
+    return share_outside(places, masked) <= _MOST_OUTSIDE[part > 0]
 
 
 def _votes(

@@ -168,7 +168,7 @@ class Comparison:
 
 
 def _smoothest(costs: np.ndarray, values: np.ndarray, is_open: np.ndarray) -> np.ndarray:
-    """Where a step between views `is_open`, the joint tends to keep its speed. All is in reaches."""
+    """Where a step between views `is_open`, the joint tends to keep its speed."""
     change = _SHIFTS[:, None] - _SHIFTS
     held, speeds = np.where(change != 0, np.inf, 0), np.diff(values)
     for _ in range(3):
@@ -201,7 +201,7 @@ def _turned(poses: np.ndarray, k: int, x: float, y: float, z: float) -> tuple[fl
 def _score(
     points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float
 ) -> np.ndarray:
-    """Each of the `points` (place, area, colour, slack) counts for the pixels that its area covers."""
+    """Each of the `points` (place, area, colour, slack) counts for the pixels that it covers."""
     sums = np.zeros((3, len(poses)))
     for k in range(len(poses)):
         for n in range(len(points)):

@@ -1,7 +1,7 @@
 """The pixels in which a hand, or anything else from outside, hides the object.
 
-The model has a feature field: each vertex's median over the frames. An occluder is of a kind that
-reaches in from the frame's edge, and unlike the model in both features and colour.
+The model has a field of features and colours: each vertex's median over the frames. An occluder is
+of a kind that reaches in from the frame's edge, and unlike the model in both features and colour.
 """
 
 from collections.abc import Callable, Sequence
@@ -21,9 +21,9 @@ from orbitwin.surface.sketch import Sketch, exposure
 from orbitwin.threads import in_parallel
 
 _SIDE = 480
-_LEAST_COSINE = 0.6
+_LEAST_COSINE = 0.5
 _ODD_COLOUR = 0.12
-_FEATURE_VIEWS = 24
+_FEATURE_VIEWS = 30
 
 
 def find_occluders(
@@ -35,25 +35,33 @@ def find_occluders(
     """A small mask of each whole frame. The parts' poses are [P, V, 4, 4]."""
     cameras = [look.camera.resized(min(_SIDE / look.camera.size.max(), 1)) for look in looks]
     spread = evenly(len(looks), _FEATURE_VIEWS)
-    seen = in_parallel(
-        lambda k: _features_seen(sketch, world_from_parts[:, k], cameras[k], looks[k]), spread
+    images = list(
+        in_parallel(
+            lambda k: cv2.resize(read(k), cameras[k].size, interpolation=cv2.INTER_AREA),
+            range(len(looks)),
+        )
     )
-    features = unit(np.nan_to_num(median_of_known(np.array(list(seen)))))
+
+    def appearance(view: int) -> np.ndarray:
+        return np.dstack(
+            [images[view] / np.float32(255), cv2.resize(looks[view].features, cameras[view].size)]
+        )
+
+    seen = in_parallel(
+        lambda k: _at_vertices(appearance(k), sketch, world_from_parts[:, k], cameras[k]), spread
+    )
+    usual = median_of_known(np.array(list(seen)))
 
     def find(view: int) -> np.ndarray:
         camera, look = cameras[view], looks[view]
         drawn = raster.render(sketch.placed(world_from_parts[:, view]), sketch.faces, camera)
-        image = cv2.resize(read(view), camera.size, interpolation=cv2.INTER_AREA) / np.float32(255)
-        colour, foreign = np.zeros_like(image), np.zeros(camera.shape, bool)
-        colour[drawn.covered] = drawn.blend(sketch.faces, sketch.colours)
-        cosine = (
-            unit(cv2.resize(look.features, camera.size)[drawn.covered])
-            * features[sketch.faces[drawn.face[drawn.covered], 0]]
-        )
-        foreign[drawn.covered] = cosine.sum(1) < _LEAST_COSINE
+        expected = usual[sketch.faces[drawn.face, 0]]
+        known = drawn.covered & np.isfinite(expected[..., 0])
+        (image, features), (colour, own) = (np.dsplit(a, [3]) for a in (appearance(view), expected))
+        foreign = known & ((unit(features) * unit(own)).sum(-1) < _LEAST_COSINE)
         foreign &= cv2.resize(look.reaching_in.astype(np.float32), camera.size) > 0.5
-        difference = exposure(image, colour, drawn.covered & ~foreign) * colour - image
-        odd = drawn.covered & (np.linalg.norm(difference, axis=-1) > _ODD_COLOUR)
+        difference = exposure(image, colour, known & ~foreign) * colour - image
+        odd = known & (np.linalg.norm(difference, axis=-1) > _ODD_COLOUR)
         return _around(foreign, odd, drawn.covered, camera.size[0] / look.features.shape[1])
 
     return list(in_parallel(find, range(len(looks))))
@@ -80,14 +88,16 @@ def other_things(found: Discovery, cameras: Sequence[Camera]) -> list[np.ndarray
     return list(in_parallel(find, cameras))
 
 
-def _features_seen(sketch: Sketch, poses: np.ndarray, camera: Camera, look: Look) -> np.ndarray:
-    """[N, 16]; NaN for the vertices that the view does not show."""
+def _at_vertices(
+    picture: np.ndarray, sketch: Sketch, poses: np.ndarray, camera: Camera
+) -> np.ndarray:
+    """[N, C]; NaN for the vertices that the view does not show."""
     placed = sketch.placed(poses)
     pixels, depth = camera.project(placed)
     column, row = camera.nearest_indices(pixels)
     front = raster.rasterise(pixels, depth, sketch.faces, camera.shape).depth[row, column]
     visible = camera.contains(pixels, depth) & (depth < front + 2 * sketch.voxel)
-    return np.where(visible[:, None], cv2.resize(look.features, camera.size)[row, column], np.nan)
+    return np.where(visible[:, None], picture[row, column], np.nan)
 
 
 def _around(foreign: np.ndarray, odd: np.ndarray, covered: np.ndarray, patch: float) -> np.ndarray:

@@ -26,7 +26,7 @@ def depth_on_part(
     views: list[DepthView],
     seed: int,
 ) -> list[DepthView]:
-    """Each stretch is matched by itself, so its depth is right however far its values are shifted."""
+    """Each stretch is matched by itself, so its depth is right whatever its shift."""
     found = [replace(view, depth=0 * view.depth, support=0 * view.support) for view in views]
     for stretch in np.flatnonzero(np.bincount(stretches - stretches.min()) >= _LEAST_VIEWS):
         own = np.flatnonzero(stretches == stretch + stretches.min()).tolist()

@@ -99,7 +99,9 @@ def posed_scene(
         for frame, view in zip(frames, views, strict=True)
     ]
     parts = Part.hung_on(posing.joints, posing.clouds, frames, posing.trusted)
-    return replace(scene, views=views, ignore=ignore, parts=parts)
+    return replace(
+        scene, views=views, ignore=ignore, parts=parts, masks=[scene.masks[k] for k in kept]
+    )
 
 
 def _compared(

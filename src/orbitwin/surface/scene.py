@@ -26,6 +26,7 @@ class Scene:
     has_ground: bool  # the plane z = 0
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
+    masks: list[np.ndarray | None]  # for each view, like `ignore`: the object, if that is known
 
     def stands(self, part: int) -> bool:
         """Whether the part rests on the ground throughout."""

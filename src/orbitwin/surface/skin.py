@@ -17,8 +17,8 @@ from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 from scipy.special import softmax
 
-from orbitwin.geometry.points import group_means, voxel_groups
-from orbitwin.geometry.transforms import compose, transform_points
+from orbitwin.geometry.points import evenly, group_means, voxel_groups
+from orbitwin.geometry.transforms import compose, transform_each, transform_points
 from orbitwin.motion.joints import Joint
 from orbitwin.surface.field import Part
 
@@ -28,7 +28,7 @@ _SIDE, _REACH = 32, 4.0  # the correction's cells across, and its half width in 
 _STEPS, _RATE = 60, 0.25
 _SPARSE_WEIGHT = 0.3
 _SEAM = 0.015  # of the object's longest side
-_SAMPLES, _POSES = 4000, 4  # for each part
+_SAMPLES, _POSES = 12_000, 24  # for each part
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class Bone:
         return Bone(
             compose(whiten, -whiten @ points.mean(0)), np.full(_SIDE**3, np.log(variances).sum())
         )
+
+    def distance(self, points: np.ndarray) -> np.ndarray:
+        """d_M at points in the part's frame."""
+        return (transform_points(self.bone_from_part, points) ** 2).sum(1)
 
     def claim(self, points: np.ndarray) -> np.ndarray:
         """-(d_M + delta) at points in the part's frame."""
@@ -77,10 +81,9 @@ def fit_bones(
     rows, owners = [_in_each_frame(placed, most_open)], []
     allowed = geodesic_assignment(placed, bones, most_open, 3.2 * spacing)
     for index, part in enumerate(parts):
-        for poses in paths[rng.integers(len(paths), size=_POSES)]:
-            points = transform_points(poses[index], rng.choice(part.points, _SAMPLES // _POSES))
-            rows.append(_in_each_frame(points, poses))
-            owners += [index] * len(points)
+        points = rng.permutation(part.points)[:_SAMPLES]
+        rows.append(_most_contested(points, index, bones, paths[evenly(len(paths), _POSES)]))
+        owners += [index] * len(points)
     terms = [bone.terms(points) for bone, points in zip(bones, np.hstack(rows), strict=True)]
     corrections = np.array([bone.correction for bone in bones])
     squares = np.zeros_like(corrections)
@@ -126,7 +129,7 @@ def geodesic_assignment(
 ) -> np.ndarray:
     """[N, P]: the bone of each point of a surface, or the two at whose joint it lies."""
     own_frames = _in_each_frame(points, world_from_parts)
-    direct = np.array([b.terms(own)[0] for b, own in zip(bones, own_frames, strict=True)])
+    direct = np.array([b.distance(own) for b, own in zip(bones, own_frames, strict=True)])
     tree = KDTree(points)
     graph = tree.sparse_distance_matrix(tree, reach, output_type="coo_matrix").tocsr()
     along = np.minimum(dijkstra(graph, indices=direct.argmin(1)), 1e6)
@@ -140,6 +143,21 @@ def geodesic_assignment(
     allowed = np.zeros(direct.shape, bool)
     np.put_along_axis(allowed, nearest, np.array([is_first, ~is_first]) | at_joint, 0)
     return allowed.T
+
+
+def _most_contested(
+    points: np.ndarray, part: int, bones: Sequence[Bone], paths: np.ndarray
+) -> np.ndarray:
+    """[P, N, 3]: a part's points in each frame, in the poses that bring another bone nearest."""
+    rivals = [other for other in range(len(bones)) if other != part]
+    from_own = np.linalg.inv(paths) @ paths[:, part, None]
+    nearness = [
+        np.min([bones[k].distance(transform_points(poses[k], points)) for k in rivals], 0)
+        for poses in from_own
+    ]
+    return np.array(
+        [transform_each(poses, points) for poses in from_own[np.argmin(nearness, 0)].swapaxes(0, 1)]
+    )
 
 
 def _in_each_frame(points: np.ndarray, world_from_parts: np.ndarray) -> np.ndarray:

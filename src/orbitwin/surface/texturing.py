@@ -39,7 +39,8 @@ class TexturedMesh:
     uv: np.ndarray  # [N, 2], from the texture's top left
     texture: np.ndarray  # [S, S, 3], sRGB bytes
     seen_share: float  # of the surface's area, that some frame shows
-    likeness: np.ndarray  # [V]: each frame's correlation with the colours that the frames agree on
+    # [V]: each frame's correlation with the colours that the frames agree on; NaN if hidden
+    likeness: np.ndarray
     psnr: np.ndarray  # [V]: the same in decibels, allowing for its exposure
 
 
@@ -187,7 +188,8 @@ def _likeness(greys: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> n
     shares = merits / np.maximum(merits.sum(1, keepdims=True), 1e-20)
     own, agreed = (grey - (shares * grey).sum(1, keepdims=True) for grey in (greys, consensus))
     spread = (shares * own**2).sum(1) * (shares * agreed**2).sum(1)
-    return (shares * own * agreed).sum(1) / np.sqrt(spread + 1e-6)
+    shows_enough = np.count_nonzero(merits, 1) > 0.2 * np.median(np.count_nonzero(merits, 1))
+    return np.where(shows_enough, (shares * own * agreed).sum(1) / np.sqrt(spread + 1e-6), np.nan)
 
 
 def _psnr(colours: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:

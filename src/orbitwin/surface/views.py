@@ -1,11 +1,10 @@
 """The views that the surface is fitted to: close cuts round the box, with fine depth."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
-from scipy import ndimage
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
@@ -36,11 +35,10 @@ def close_ups(
     parts: Sequence[Part],
     stretches: Sequence[np.ndarray],
     wide_views: Sequence[DepthView],
-    masks: Mapping[int, np.ndarray],
     settings: ViewSettings,
     seed: int,
 ) -> CloseUps:
-    """For each camera, `parts` have a pose, `read` a picture, and perhaps `masks` the user's."""
+    """For each camera, `parts` have a pose and `read` a picture. Each joint has its `stretches`."""
     points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
     holding = np.flatnonzero([c.contains(*c.project(points)).mean() > 0.15 for c in cameras])
@@ -63,9 +61,6 @@ def close_ups(
     for view in views:
         if wide := view_from(view.camera, wide_views):
             _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
-    for index, view in zip(chosen.tolist(), views, strict=True):
-        if index in masks:
-            _add_emptiness(view, pictures.mask_for(masks[index], cameras[index], view.depth_camera))
     if not stretches:
         return CloseUps(chosen, views, [])
     rivals = [
@@ -73,12 +68,6 @@ def close_ups(
         for part, own in zip(parts[1:], stretches, strict=True)
     ]
     return CloseUps(chosen, *merged(with_recesses(views, box.centre, seed), rivals))
-
-
-def _add_emptiness(view: DepthView, mask: np.ndarray) -> None:
-    """Outside the user's mask, where stereo knows no better, there is nothing near."""
-    gap = (view.depth == 0) & ~ndimage.binary_dilation(mask)
-    view.depth[gap], view.support[gap] = 1e3, 2
 
 
 def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:

@@ -16,7 +16,7 @@ from orbitwin.threads import in_parallel, inlined, kernel
 
 FRAMES_PER_SECOND = 10
 _ROOM_RADIUS = 7.0
-_SUN = unit(np.array([0.4, -0.5, 0.9]))
+SUN = unit(np.array([0.4, -0.5, 0.9]))
 _NOISE = np.random.default_rng(0).random((32, 32, 32))
 
 
@@ -62,9 +62,9 @@ def shoot(stage: Stage, camera: Camera, frame: int = 0, exposure: float = 1.0) -
     )
     slopes = camera.slopes().reshape(-1, 3).astype(float)
     directions = unit(slopes @ camera.world_from_camera[:3, :3].T)
-    hits = _trace(
-        camera.position.copy(), directions, shapes, stage.has_floor, _SUN, _NOISE
-    ).reshape(*camera.shape, 5)
+    hits = _trace(camera.position.copy(), directions, shapes, stage.has_floor, SUN, _NOISE).reshape(
+        *camera.shape, 5
+    )
     image = np.clip(255 * exposure * cv2.GaussianBlur(hits[..., :3], (3, 3), 0.6), 0, 255).astype(
         np.uint8
     )

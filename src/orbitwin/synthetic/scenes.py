@@ -124,3 +124,29 @@ def arm_on_table(frames: int) -> Stage:
 
 def _swings(frames: int, count: float) -> np.ndarray:
     return np.sin(np.pi * count * np.arange(frames) / frames) ** 2
+
+
+def random_toy(rng: np.random.Generator) -> tuple[Shape, ...]:
+    """Boxes, balls and rods that hang together and stand on z = 0; about 1 across."""
+    palette, shapes = rng.uniform(0.08, 0.95, (rng.integers(1, 4), 3)), list[Shape]()
+    for number in range(rng.integers(1, 9)):
+        half = rng.uniform(0.03, 0.3, 3) * (rng.random(3) < 0.75) * (0.6 if number else 1)
+        radius = (
+            rng.uniform(0.01, 0.05)
+            if half.min() > 0
+            else rng.uniform(0.04, 0.1 if number else 0.25)
+        )
+        turn, centre = np.zeros(3), np.array([0, 0, half[2] + radius])
+        if number:
+            on, turn = shapes[rng.integers(number)], rng.choice([0, 0, 90, 35], 3)
+            corner = np.clip(rng.normal(0, 1, 3), -1, 1) * np.add(on.half_size, on.radius / 2)
+            centre = transform_points(np.linalg.inv(on.shape_from_world), corner)
+            reach = np.abs(Rotation.from_euler("xyz", turn, degrees=True).as_matrix()[2]) @ half
+            centre[2] = max(centre[2], reach + radius)
+        colour = rng.choice(palette)
+        shapes.append(Shape(_triple(centre), _triple(half), radius, _triple(colour), _triple(turn)))
+    return tuple(shapes)
+
+
+def _triple(values: np.ndarray) -> Triple:
+    return float(values[0]), float(values[1]), float(values[2])

@@ -1,0 +1,1 @@
+"""Scans against the user's own truth."""

@@ -1,0 +1,121 @@
+"""A hinge from outlines alone, and the hands and skinning that go with moving parts."""
+
+from dataclasses import replace
+
+import numpy as np
+import trimesh
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.raster import outline
+from orbitwin.geometry.transforms import transform_points
+from orbitwin.motion.joints import Joint
+from orbitwin.motion.leftovers import Leftovers
+from orbitwin.motion.plain import find_plain_part
+from orbitwin.perception.looks import Look
+from orbitwin.surface import band
+from orbitwin.surface.field import Field, Part
+from orbitwin.surface.occluders import find_occluders
+from orbitwin.surface.ownership import share_out, surface_points
+from orbitwin.surface.sketch import Sketch
+from orbitwin.surface.skin import Bone, fit_bones, geodesic_assignment, skin_weights
+from orbitwin.synthetic import film, scenes
+from orbitwin.synthetic.scenes import Shape, Stage
+
+BODY = Shape((0, 0, 0.2), (0.3, 0.2, 0.19), 0.01, (0.2, 0.4, 0.8))
+LID = Shape((0, 0, 0.43), (0.3, 0.2, 0.02), 0.01, (0.2, 0.4, 0.8), part=1)
+HINGE = Joint(True, np.array([-1.0, 0, 0]), np.array([0, 0.21, 0.4]), np.linspace(0, 1.5, 8))
+
+
+def field_of(*shapes, voxel=0.015):
+    field = Field.empty(
+        [Box(np.array([-0.4, -0.3, -0.05]), np.array([0.4, 0.3, 0.55]))] * len(shapes),
+        voxel,
+        band.WIDTH,
+    )
+    cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
+    for part, shape in enumerate(shapes):
+        places = transform_points(
+            np.linalg.inv(field.grid_from_part(part)), cells[field.cells(part)]
+        )
+        field.values[field.cells(part)][..., 0] = np.clip(shape.distance(places) / voxel, -3, 3)
+    return field
+
+
+def test_a_plain_lid_is_found_from_its_outlines():
+    chest, cameras = scenes.chest_on_table(32), film.walk_round(32, (160, 120), distortion=0)
+    masks = np.array([film.shoot(chest, camera, k).mask for k, camera in enumerate(cameras)])
+    still = np.random.default_rng(0).uniform((-0.39, -0.27, 0), (0.39, 0.27, 0.4), (20_000, 3))
+    moving = masks & ~np.array([outline(still, camera, 0.01, 0) for camera in cameras])
+    leftovers = Leftovers(
+        cameras, masks, moving, moving, np.zeros(masks.shape, np.float32), still, still
+    )
+
+    joint, true = find_plain_part(leftovers, 0).joint, chest.joints[0]
+
+    assert leftovers.are_large
+    assert abs(joint.axis @ true.axis) > np.cos(np.radians(4))
+    assert np.linalg.norm(np.cross(joint.pivot - true.pivot, true.axis)) < 0.06
+    error = np.sign(joint.axis @ true.axis) * joint.values - true.values
+    assert np.median(np.abs(error - np.median(error))) < 0.05
+
+
+def test_the_bones_give_an_overlap_to_the_part_that_stereo_found_there(rng):
+    """The body starts with the shut lid melted into it, and the lid with a lump beneath it."""
+    clouds = surface_points(field_of(BODY, LID))
+    field = field_of(
+        replace(BODY, centre=(0, 0, 0.22), half_size=(0.3, 0.2, 0.21)),
+        replace(LID, centre=(0, 0, 0.38), half_size=(0.28, 0.18, 0.07)),
+    )
+    parts = Part.hung_on([HINGE], clouds, np.arange(8), np.ones(8, bool))
+
+    bones = fit_bones(parts, surface_points(field), 0.015, rng)
+    share_out(field, parts, bones)
+
+    sketch = Sketch.of(field)
+    body, lid = (sketch.vertices[sketch.parts == part] for part in range(2))
+    assert abs(body[np.abs(body[:, :2]).max(1) < 0.15, 2].max() - 0.4) < 0.025
+    assert abs(lid[:, 2].min() - 0.4) < 0.025
+    vertices, owners = np.vstack([body, lid]), np.repeat([0, 1], [len(body), len(lid)])
+    weights = skin_weights(vertices, owners, bones, [HINGE])
+    lever = np.linalg.norm(np.cross(vertices - HINGE.pivot, HINGE.axis), axis=1)
+    np.testing.assert_allclose(weights.sum(1), 1)
+    assert (weights[np.arange(len(owners)), owners][lever > 0.02] == 1).all()
+    assert (weights.argmax(1) == owners).all()
+    assert (weights.max(1) < 1).any()
+
+
+def test_geodesics_keep_a_tip_that_bends_towards_the_other_bone():
+    """A hairpin: the upper leg's tip dips to halfway between the two bones."""
+    along = np.linspace(0, 1, 200)
+    lower, upper = (np.column_stack([along, 0 * along, np.full(200, z)]) for z in (0, 0.2))
+    bend = np.column_stack([np.zeros((40, 2)), np.linspace(0, 0.2, 40)])
+    tip = np.column_stack([np.ones(22), np.zeros(22), np.linspace(0.2, 0.095, 22)])
+    bones = [Bone.inside(leg, 0.02) for leg in (lower, upper)]
+    allowed = geodesic_assignment(
+        np.vstack([lower, upper, bend, tip]), bones, np.tile(np.eye(4), (2, 1, 1)), 0.008
+    )
+    assert allowed[:200].tolist() == [[True, False]] * 200
+    assert allowed[-1].tolist() == [False, True]
+    assert allowed[420].tolist() == [True, True]
+
+
+def test_an_arm_of_any_colour_is_an_occluder_and_a_highlight_is_not(rng):
+    cameras, sketch = film.walk_round(8, (320, 240)), Sketch.of(field_of(BODY))
+    images, looks, colour = [], [], 0.5 + 0.3 * trimesh.unitize(rng.normal(size=3))
+    arm, glint = np.zeros((2, 240, 320), bool)
+    arm[140:170, :170], glint[140:160, 180:200] = True, True
+    for view, camera in enumerate(cameras):
+        mask = film.shoot(Stage((BODY,)), camera).mask
+        kinds = np.where(arm & (view == 3), 2, mask)
+        image = np.array([(0.1, 0.1, 0.1), (0.5, 0.5, 0.5), colour])[kinds]
+        image[glint & (view == 3)] = 1
+        images.append((255 * image).astype(np.uint8))
+        patches = kinds[5::10, 5::10]
+        looks.append(Look(camera, np.eye(16, dtype=np.float32)[patches], patches != 1))
+
+    found = find_occluders(sketch, np.tile(np.eye(4), (1, 8, 1, 1)), looks, images.__getitem__)
+
+    mask = film.shoot(Stage((BODY,)), cameras[3]).mask
+    assert found[3][arm & mask].mean() > 0.9
+    assert found[3][~arm & mask].mean() < 0.02
+    assert not np.any(found[:3] + found[4:])
