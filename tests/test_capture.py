@@ -179,3 +179,14 @@ def test_input_past_the_limits_is_refused_from_its_headers(tmp_path, pictures):
         (tmp_path / f"{k}.jpg").touch()
     with pytest.raises(InputError, match="limit is 5000"):
         open_source(tmp_path)
+
+
+def test_a_long_clip_gives_its_key_frames_where_the_camera_moves(tmp_path, robot):
+    walk = [film.shoot(robot, camera).image for camera in film.walk_round(40, (96, 72), 120)]
+    video = open_source(encode(tmp_path / "a.mp4", walk[:1] * 1700 + walk + walk[-1:] * 700))
+    keys = extract_key_frames(
+        video, tmp_path, FrameSettings(20, 20, 96), Needs(pointed=frozenset([1001]))
+    )
+    indices = [frame.source_index for frame in keys.frames]
+    assert (keys.source_count, 1001 in indices) == (2440, True)
+    assert sum(1700 <= index < 1745 for index in indices) >= 17

@@ -7,6 +7,7 @@ import numpy as np
 
 from orbitwin import checks, progress
 from orbitwin.capture.video import Video
+from orbitwin.geometry.points import evenly
 from orbitwin.locating import Located, Locator
 from orbitwin.model import Model
 from orbitwin.motion.joints import world_from_parts
@@ -35,6 +36,7 @@ class Modelled:
     motion: Motion
     close: CloseUps
     trusted: np.ndarray  # [V]: the frames that agree with every joint's value
+    lacks_a_part: bool  # the frames show much of the object outside the model
 
 
 class Modeller:
@@ -52,9 +54,22 @@ class Modeller:
         surfaces = self._surfaces(posed_scene(scene, close, posing, self._cameras, used))
         mesh = self._textured(surfaces, posing, used)
         weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, posing.joints)
-        return Modelled(
-            Model(mesh, posing.joints, weights, posing.occluders), motion, close, posing.trusted
+        model = Model(mesh, posing.joints, weights, posing.occluders)
+        return Modelled(model, motion, close, posing.trusted, self._lacks_a_part(model, cloud))
+
+    def _lacks_a_part(self, model: Model, cloud: Cloud) -> bool:
+        if not model.joints:  # that was ruled out before the fit
+            return False
+        views = evenly(len(self._cameras), len(cloud.looks)).tolist()
+        left = find_leftovers(
+            [self._looks[view] for view in views],
+            lambda k: self._located.read(views[k]),
+            self._located.found,
+            cloud.views,
+            lambda k, camera: model.mask(views[k], camera),
         )
+        print("LEFT", np.quantile(left.shares, [0.5, 0.75, 0.9]))
+        return left.are_large
 
     @cached_property
     def _looks(self) -> list[Look]:

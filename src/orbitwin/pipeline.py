@@ -69,6 +69,8 @@ class Pipeline:
             for part, joint in zip(modelled.motion.parts, model.joints, strict=True)
         ]
         report.add_motion(parts, trusted, frames)
+        if modelled.lacks_a_part:
+            report.add_missing_part()
         wrong = np.flatnonzero(trusted)[checks.mismatched_views(model.mesh)]
         kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
         report.add_left_out([frames[k] for k in wrong.tolist()])

@@ -30,7 +30,7 @@ class Viewer:
         self._scale = 1 / max(scan.report.get("box", {}).get("size", [1]))
         server.gui.configure_theme(show_share_button=False, show_logo=False)
         server.scene.set_up_direction("+z")
-        server.initial_camera.position = tuple(1.5 * self._scale * scan.cameras[0].position)
+        server.initial_camera.position = tuple(0.85 * self._scale * scan.cameras[0].position)
         server.initial_camera.look_at = (0.0, 0.0, 0.3)
         self._parts = self._add_model() if scan.has("object.glb") else []
         self._frustums = self._add_cameras()
@@ -80,6 +80,7 @@ class Viewer:
                 fov=2 * np.arctan(camera.size[1] / 2 / camera.focal[1]),
                 aspect=camera.size[0] / camera.size[1],
                 scale=0.05,
+                thickness=0.004,
                 wxyz=_quaternion(camera.world_from_camera),
                 position=self._scale * camera.position,
             )

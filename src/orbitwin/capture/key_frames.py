@@ -20,6 +20,7 @@ from orbitwin.settings import FrameSettings
 MIN_FRAMES = 8
 _MIN_TRAVEL = 0.05  # picture diagonals
 _MIN_SIDE = 64
+_ENOUGH_MEASURED, _MEASURED_STEP = 800, 0.012  # frames; picture diagonals
 _MASKED_KEYS = 6
 _WALK_ROUND = "Walk once round the object for 20 to 40 seconds, or take 30 or more photos."
 
@@ -71,11 +72,11 @@ def extract_key_frames(
     source: Source, out: Path, settings: FrameSettings, needs: Needs
 ) -> KeyFrames:
     is_video = isinstance(source, Video)
-    indices, travel, sharp, warnings = _survey(source)
+    indices, travel, sharp, warnings = _survey(source, needs)
     if len(indices) < MIN_FRAMES:
         found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."
         raise ScanError(" ".join([*warnings, found, _WALK_ROUND]))
-    source_count = len(indices)
+    source_count = source.expected_count if is_video else len(indices)
     if needs.only:
         indices, travel, sharp = (
             own[np.isin(indices, list(needs.only))] for own in (indices, travel, sharp)
@@ -103,9 +104,14 @@ def extract_key_frames(
     return KeyFrames(frames, source_count, is_video, warnings)
 
 
-def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+    """A long video's frames are measured the more seldom, the slower the picture moves."""
     odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
+    widest = source.expected_count // _ENOUGH_MEASURED + 1 if isinstance(source, Video) else 1
+    needed, due = needs.lacking(set()) | needs.only, 0
     for frame, read in progress.track(source, "measuring motion", source.expected_count):
+        if frame.source_index < due and frame.source_index not in needed:
+            continue
         try:
             grey = cv2.cvtColor(read(selection.THUMBNAIL), cv2.COLOR_RGB2GRAY)
         except DamagedPhotoError:
@@ -119,6 +125,8 @@ def _survey(source: Source) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[st
         indices.append(frame.source_index)
         travel.append(odometer.advance(grey))
         sharp.append(selection.sharpness(grey))
+        speed = np.ptp(travel[-2:]) / max(np.ptp(indices[-2:]), 1)
+        due = frame.source_index + min(int(_MEASURED_STEP / (speed + 1e-9)), widest)
     if not indices:
         raise InputError(" ".join([*warnings[:3], "No frame could be read. Copy the input again."]))
     return np.array(indices), np.array(travel), np.array(sharp), warnings

@@ -228,5 +228,7 @@ def _long_side(footprint: np.ndarray) -> np.ndarray:
     directions = np.column_stack([np.cos(angles), np.sin(angles)])
     widths = np.ptp(footprint[ConvexHull(footprint).vertices] @ directions.T, axis=0)
     areas = widths[:90] * widths[90:]
-    best = int(areas.argmin()) if areas.min() < 0.9 * areas[0] else 0
+    best = int(areas.argmin())
+    is_nearby = min(best, 90 - best) < 12
+    best *= bool(areas[best] < (0.9 if is_nearby else 0.8) * areas[0])
     return directions[best if widths[best] >= widths[best + 90] else best + 90]

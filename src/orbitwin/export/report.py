@@ -109,6 +109,13 @@ class Report:
                 "Keep each part's face in view while it moves."
             )
 
+    def add_missing_part(self) -> None:
+        self.is_partial = True
+        self.warnings.append(
+            "The frames show more of the object than the model has: another part seems to move, "
+            "and could not be followed. A few stickers on it help."
+        )
+
     def add_left_out(self, frames: Sequence[Frame]) -> None:
         self.facts["cameras"]["placed"] -= len(frames)
         if frames:

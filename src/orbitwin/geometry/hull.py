@@ -28,6 +28,9 @@ class Hull:
         along = sides @ points.T
         return Hull(sides, margin + (along.max(1) if share == 1 else np.quantile(along, share, 1)))
 
+    def grown(self, margin: float) -> "Hull":
+        return Hull(self.sides, self.reach + margin)
+
     def open_below(self) -> "Hull":
         kept = self.sides[:, 2] >= -0.1
         return Hull(self.sides[kept], self.reach[kept])

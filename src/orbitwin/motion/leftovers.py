@@ -48,8 +48,9 @@ def find_leftovers(
     read: Callable[[int], np.ndarray],
     found: Discovery,
     wide_views: Sequence[DepthView],
+    explained: Callable[[int, Camera], np.ndarray] | None = None,
 ) -> Leftovers:
-    """`read` gives each look's picture."""
+    """`read` gives each look's picture, and `explained` the mask of any known moving parts."""
     cameras = [look.camera.resized(_SIDE / look.camera.size.max()) for look in looks]
     known = [outline(found.points, camera, found.spacing, 0) for camera in cameras]
     resized = in_parallel(
@@ -63,9 +64,13 @@ def find_leftovers(
     cells = np.moveaxis(np.indices(np.ceil(box.size / voxel).astype(int)), 0, -1).reshape(-1, 3)
     still = box.low + voxel * (cells + 0.5)
     still = still[_always_inside(still, cameras, masks)]
+    neighbours = found.scene_points[found.scene_points[:, 2] > 3 * found.spacing]
     moving, depths = np.zeros_like(masks), np.zeros(masks.shape, np.float32)
     for view, (camera, mask) in enumerate(zip(cameras, masks, strict=True)):
         moving[view] = mask & ~outline(still, camera, voxel, 0.2)
+        moving[view] &= ~outline(neighbours, camera, found.spacing, 0.5)
+        if explained:
+            moving[view] &= ~ndimage.binary_dilation(explained(view, camera), iterations=2)
         if wide := view_from(camera, wide_views):
             sure = ndimage.grey_erosion(wide.depth * (wide.support >= 2), 3)
             depths[view] = cv2.resize(sure, camera.size, interpolation=cv2.INTER_NEAREST)

@@ -13,9 +13,9 @@ from orbitwin.geometry.hull import Hull, share_outside
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.surface import band
 from orbitwin.surface.field import Field
-from orbitwin.surface.openings import testimony
+from orbitwin.surface.openings import testimonies
 from orbitwin.surface.scene import Scene
-from orbitwin.threads import in_parallel, in_ranges, kernel
+from orbitwin.threads import in_ranges, kernel
 
 BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
@@ -82,7 +82,7 @@ def _votes(
     places: np.ndarray, scene: Scene, part: int, depths: list[np.ndarray], voxel: float
 ) -> np.ndarray:
     votes = np.zeros((len(places), 7), np.float32)
-    said = list(in_parallel(lambda k: testimony(scene, part, k, depths[k]), range(len(depths))))
+    said = testimonies(scene, part, depths)
     for view, own, pose in zip(scene.views, said, scene.parts[part].world_from_part, strict=True):
         camera = view.depth_camera
         projection = camera.matrix @ (camera.camera_from_world @ pose)[:3]

@@ -13,6 +13,7 @@ from orbitwin.geometry.hull import Hull
 from orbitwin.geometry.raster import splat
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.surface.scene import Scene
+from orbitwin.threads import in_parallel
 
 _FULL_SUPPORT = 3
 _OPENING_VOTES = 4.0
@@ -29,30 +30,47 @@ class Testimony:
     is_own: np.ndarray  # no other part stands there
 
 
-def testimony(scene: Scene, index: int, view: int, depth: np.ndarray) -> Testimony:
-    """Of one view with its `depth` off the ground, on part `index`."""
-    camera = scene.views[view].depth_camera
-    votes = np.minimum(scene.views[view].support / np.float32(_FULL_SUPPORT), 1)
-    is_own, depth = np.ones(depth.shape, bool), depth.copy()
-    for other, part in enumerate(scene.parts[1:], 1):
-        if other != index:
-            placed = transform_points(part.world_from_part[view], part.points)
+def testimonies(scene: Scene, part: int, depths: list[np.ndarray]) -> list[Testimony]:
+    """Of each view, with its depth off the ground."""
+    said = list(
+        in_parallel(lambda view: _testimony(scene, part, view, depths[view]), range(len(depths)))
+    )
+    if part == 0 and len(scene.parts) > 1:
+        hull = Hull.around(scene.parts[0].points, 0)
+        for mover in scene.parts[1:]:
+            middles = mover.path[:, :3] @ np.append(mover.points.mean(0), 1)
+            nearest = np.linalg.norm(middles - scene.parts[0].points.mean(0), axis=1).argmin()
+            shut = transform_points(mover.path[nearest], mover.points)
+            if (
+                hull.grown(_DEEP * scene.spacing).contains(shut).mean() > 0.5
+            ):  # else it covers nothing
+                for view, own in enumerate(said):
+                    _look_in(own, shut, hull.grown(-_WALL * scene.spacing), scene, view)
+    return said
+
+
+def _testimony(scene: Scene, part: int, view: int, depth: np.ndarray) -> Testimony:
+    camera, is_own = scene.views[view].depth_camera, np.ones(depth.shape, bool)
+    for index, other in enumerate(scene.parts[1:], 1):
+        if index != part:
+            placed = transform_points(other.world_from_part[view], other.points)
             is_own &= ~(np.abs(splat(placed, camera, scene.spacing) - depth) < 3 * scene.spacing)
-    if index > 0:
-        return Testimony(depth, votes, is_own)
-    for part in scene.parts[1:]:
-        middles = part.path[:, :3] @ np.append(part.points.mean(0), 1)
-        shut = part.path[np.linalg.norm(middles - scene.parts[0].points.mean(0), axis=1).argmin()]
-        level = splat(transform_points(shut, part.points), camera, scene.spacing)
-        opening = ndimage.binary_erosion(level < 1e6, iterations=3) & is_own & ~scene.ignore[view]
-        deep = opening & (depth > level + _DEEP * scene.spacing) & np.isfinite(depth)
-        if deep.sum() > max(0.3 * (opening & (depth > level - scene.spacing)).sum(), 20):
-            distance, nearest = ndimage.distance_transform_edt(~deep, return_indices=True)
-            inside = deep | (opening & (depth == 0) & (distance < 0.1 * max(depth.shape)))
-            rays = camera.slopes()[inside] @ camera.world_from_camera[:3, :3].T
-            walls = Hull.around(scene.parts[0].points, -_WALL * scene.spacing)
-            depth[inside] = np.minimum(
-                depth[tuple(nearest)][inside], walls.exits(camera.position, rays)
-            )
-            votes[inside] = _OPENING_VOTES
-    return Testimony(depth, votes, is_own)
+    return Testimony(
+        depth.copy(), np.minimum(scene.views[view].support / np.float32(_FULL_SUPPORT), 1), is_own
+    )
+
+
+def _look_in(said: Testimony, shut: np.ndarray, walls: Hull, scene: Scene, view: int) -> None:
+    """Through the opening that a part's points cover when it is `shut`."""
+    camera, depth = scene.views[view].depth_camera, said.depth
+    level = splat(shut, camera, scene.spacing)
+    opening = ndimage.binary_erosion(level < 1e6, iterations=3) & said.is_own & ~scene.ignore[view]
+    deep = opening & (depth > level + _DEEP * scene.spacing) & np.isfinite(depth)
+    if deep.sum() > max(0.3 * (opening & (depth > level - scene.spacing)).sum(), 20):
+        distance, nearest = ndimage.distance_transform_edt(~deep, return_indices=True)
+        inside = deep | (opening & (depth == 0) & (distance < 0.1 * max(depth.shape)))
+        rays = camera.slopes()[inside] @ camera.world_from_camera[:3, :3].T
+        depth[inside] = np.minimum(
+            depth[tuple(nearest)][inside], walls.exits(camera.position, rays)
+        )
+        said.votes[inside] = _OPENING_VOTES

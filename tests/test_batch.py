@@ -1,0 +1,156 @@
+"""Batches, here and on a two-node Ray cluster, with scans that fail, crash and hang."""
+
+import contextlib
+import json
+import shutil
+import time
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+
+import psutil
+import pytest
+from PIL import Image
+from ray.cluster_utils import Cluster
+
+import orbitwin
+from orbitwin.batches.captures import find_captures
+from orbitwin.synthetic import film
+
+
+@pytest.fixture(scope="module")
+def clip(tmp_path_factory, robot):
+    path = tmp_path_factory.mktemp("clip") / "clip.mp4"
+    film.write_video(robot, film.walk_round(10, (128, 96), 60), path)
+    return path
+
+
+def collection(tmp_path, clip, *names):
+    (tmp_path / "in").mkdir()
+    for name in names:
+        shutil.copy(clip, tmp_path / "in" / f"{name}.mp4")
+    return tmp_path / "in"
+
+
+def watched(run, on_start):
+    """Calls `on_start(name, process, how often)` for each scan that this test's `run` starts."""
+    started = defaultdict(set)
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run)
+        while not running.done():
+            for process in psutil.Process().children(recursive=True):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    if "orbitwin.batches.worker" in (words := process.cmdline()):
+                        name = json.loads(words[-1])["out"].rpartition("/")[2]
+                        if process.pid not in started[name]:
+                            started[name].add(process.pid)
+                            on_start(name, process, len(started[name]))
+            time.sleep(0.03)
+    return running.result(), {name: len(pids) for name, pids in started.items()}
+
+
+def test_which_files_and_folders_are_captures(tmp_path):
+    names = [
+        "a.mp4",
+        "a.MOV",
+        "b.webm",
+        "._b.webm",
+        "notes.txt",
+        "c/video.mp4",
+        "c/thumb.jpg",
+        "d/photos/1.jpg",
+        "e/1.MOV",
+    ]
+    for name in [
+        *names,
+        *(f"e/{k}.heic" for k in range(8)),
+        "old/stages/orbitwin.lock",
+        "old/images/0.jpg",
+    ]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "c/loop").symlink_to(tmp_path)
+    assert list(find_captures(tmp_path)) == ["a.MOV", "a.mp4", "b", "c/video", "d/photos", "e"]
+
+
+def test_failures_do_not_stop_the_rest_and_a_rerun_does_only_what_is_missing(
+    tmp_path, clip, command
+):
+    folder, out = collection(tmp_path, clip, "crashes", "good <b>#é", "hangs"), tmp_path / "out"
+    (folder / "empty.mp4").touch()
+    (folder / "few").mkdir()
+    Image.new("RGB", (99, 99)).save(folder / "few/1.jpg")
+
+    def harm(name, process, _):
+        assert process.environ()["OMP_NUM_THREADS"] == "1"
+        {"crashes": process.kill, "hangs": process.suspend}.get(name, list)()
+
+    outcomes, _ = watched(
+        lambda: orbitwin.batch(folder, out, until="frames", cpus=1, timeout=15), harm
+    )
+
+    assert [o.status for o in outcomes] == [
+        "crashed",
+        "unreadable",
+        "refused",
+        "stopped",
+        "timed out",
+    ]
+    assert "is empty" in outcomes[1].message
+    (folder / "empty.mp4").unlink()
+    (status, words), started = watched(
+        lambda: command("batch", folder, "-o", out, "--until", "frames", "--cpus", 1),
+        lambda *_: None,
+    )
+    assert (status, "1 of 4 captures gave no result" in words) == (3, True)
+    assert started == {"crashes": 1, "hangs": 1}
+    rows = [json.loads(line) for line in (out / "summary.jsonl").read_text().splitlines()]
+    assert [(row["status"], row["kept"]) for row in rows] == [
+        ("stopped", False),
+        ("refused", True),
+        ("stopped", True),
+        ("stopped", False),
+    ]
+    page = (out / "index.html").read_text(encoding="utf-8")
+    assert '<a href="./scans/good%20%3Cb%3E%23%C3%A9/report.html">good &lt;b&gt;#é</a>' in page
+
+
+def test_a_batch_leaves_other_folders_alone(tmp_path, clip):
+    folder = collection(tmp_path, clip, "a")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/index.html").write_text("mine")
+    for out in tmp_path / "out", folder / "out":
+        with pytest.raises(orbitwin.InputError):
+            orbitwin.batch(folder, out)
+    assert (tmp_path / "out/index.html").read_text() == "mine"
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
+    nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+    nodes.add_node(**node)
+    yield nodes
+    nodes.shutdown()
+
+
+def test_on_ray_every_capture_is_finished_once_though_a_worker_is_killed(tmp_path, clip, cluster):
+    folder, out, raylets = collection(tmp_path, clip, *"abcd"), tmp_path / "out", set()
+
+    def kill_the_worker_of_b(name, process, count):
+        raylets.add(process.parent().ppid())
+        if (name, count) == ("b", 1):
+            process.parent().kill()
+
+    outcomes, started = watched(
+        lambda: orbitwin.batch(folder, out, until="frames", cpus=1, ray=cluster.address),
+        kill_the_worker_of_b,
+    )
+
+    assert [(o.name, o.status, o.kept) for o in outcomes] == [
+        (name, "stopped", False) for name in "abcd"
+    ]
+    assert (started, len(raylets)) == ({"a": 1, "b": 2, "c": 1, "d": 1}, 2)
+    assert len((out / "summary.jsonl").read_text().splitlines()) == 4
+    with pytest.raises(orbitwin.InputError, match="No node"):
+        orbitwin.batch(folder, tmp_path / "more", cpus=1, gpus=1, ray=cluster.address)
