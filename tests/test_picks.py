@@ -122,4 +122,10 @@ def test_a_neighbour_that_only_touches_is_cut_off_but_a_head_is_not(rng):
     ):
         points = np.vstack([ball((0, 0, 0.3)), ball(second)])
         picked = np.arange(10_000) == points[:5000, 0].argmin()
-        assert np.mean(without_neighbours(points, picked, points[:, 2], 0.015) == expected) > 0.97
+        assert (
+            np.mean(
+                without_neighbours(points, np.ones((10_000, 4)), picked, points[:, 2], 0.015)
+                == expected
+            )
+            > 0.97
+        )

@@ -83,6 +83,7 @@ def discover(
     if picks.pointed and chosen.any():
         chosen[chosen] = without_neighbours(
             points[chosen],
+            features[chosen],
             picked[chosen],
             points[chosen] @ (support.normal if support else gravity),
             voxel,

@@ -16,8 +16,8 @@ from orbitwin.geometry.raster import splat
 
 _AIM = 2.0  # voxels round a pointed ray
 _MOST_OUTSIDE = 0.25  # of the masks: a hand or another thing may hide the object in some
-_LEAST_SIDE = 0.08  # of the points, for something to count as a thing of its own
-_THIN_NECK = 0.9  # the neck's girth over the root of the area beyond it; a ball's equator has 2.5
+_LEAST_SIDE = 0.15  # of the points, for something to count as a thing of its own
+_THIN_NECK = 0.6  # the neck's girth over the root of the area beyond it; a ball's equator has 2.5
 
 
 @dataclass(frozen=True)
@@ -61,17 +61,32 @@ def _under(points: np.ndarray, camera: Camera, pixel: np.ndarray, voxel: float) 
 
 
 def without_neighbours(
-    points: np.ndarray, picked: np.ndarray, heights: np.ndarray, voxel: float
+    points: np.ndarray, keys: np.ndarray, picked: np.ndarray, heights: np.ndarray, voxel: float
 ) -> np.ndarray:
     """The points less any thing that is not `picked`, stands by itself, and only just touches."""
     kept = np.ones(len(points), bool)
     while (side := _beyond_neck(points[kept], voxel)) is not None:
+        side = _by_looks(side, points[kept], keys[kept].astype(np.float32), voxel)
         side = side if not picked[kept][side].any() else ~side
         lowest = [heights[kept][own].min() for own in (side, ~side)]
         if picked[kept][side].any() or max(lowest) > heights.min() + 3 * voxel:
             break
         kept[kept] = ~side
     return kept
+
+
+def _by_looks(side: np.ndarray, points: np.ndarray, keys: np.ndarray, voxel: float) -> np.ndarray:
+    """The thinnest neck may be a leg's, beside the real join; the features tell whose the leg is."""
+    near = KDTree(points).query(points, 24)[1]
+    first, second = keys[side].mean(0), keys[~side].mean(0)
+    likeness = (
+        (keys - (first + second) / 2) @ (first - second) / ((first - second) ** 2 + 1e-9).sum()
+    )
+    alike = (likeness + 0.05 * (2 * side - 1))[near].mean(1) > 0
+    for own in True, False:  # each side is one piece
+        label = clusters(points[alike == own], 2.2 * voxel)
+        alike[alike == own] = (label == np.bincount(label, minlength=1).argmax()) == own
+    return alike if 0 < alike.mean() < 1 else side
 
 
 def _beyond_neck(points: np.ndarray, voxel: float) -> np.ndarray | None:
@@ -96,5 +111,4 @@ def _beyond_neck(points: np.ndarray, voxel: float) -> np.ndarray | None:
         for level in np.quantile(order, np.linspace(_LEAST_SIDE, 1 - _LEAST_SIDE, 120))
     ]
     best = min(sides, key=girth)
-    print("NECK", girth(best), best.mean())
     return best[groups] if girth(best) < _THIN_NECK else None
