@@ -21,11 +21,11 @@ TABLES = {
         "chamfer f@0.5 f@1 mask_iou boundary_iou box_iou tilt_deg longest_gap closed photo_psnr "
         "joints_found seconds yardstick peak_mb"
     ),
-    "rendered/chest rendered/laptop rendered/cabinet": (
+    "rendered/chest rendered/laptop rendered/cabinet rendered/stapler": (
         "joints_found joints_true types_right axis_deg pivot hinge_rmse slider_rmse chamfer f@1 "
         "part_iou mask_iou longest_gap closed seconds peak_mb"
     ),
-    "real/teddy real/chair real/bulldozer real/plant real/two_toys "
+    "real/teddy real/chair real/bulldozer real/plant real/two_toys real/turntable "
     "real/laptop real/microwave real/tripod_box": (
         "placed joints_found mask_iou longest_gap closed photo_psnr seconds peak_mb"
     ),

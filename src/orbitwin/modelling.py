@@ -68,7 +68,6 @@ class Modeller:
             cloud.views,
             lambda k, camera: model.mask(views[k], camera),
         )
-        print("LEFT", np.quantile(left.shares, [0.5, 0.75, 0.9]))
         return left.are_large
 
     @cached_property
@@ -101,7 +100,6 @@ class Modeller:
             view.image for look in cloud.looks if (view := view_from(look.camera, cloud.views))
         ]
         few = find_leftovers(cloud.looks, images.__getitem__, found, cloud.views)
-        print("SHARES", np.quantile(few.shares, [0.5, 0.75, 0.9]))
         if wanted == 1 or few.are_large:
             leftovers = partial(find_leftovers, self._looks, located.read, found, cloud.views)
             motion = self._stage(

@@ -76,7 +76,7 @@ def without_neighbours(
 
 
 def _by_looks(side: np.ndarray, points: np.ndarray, keys: np.ndarray, voxel: float) -> np.ndarray:
-    """The thinnest neck may be a leg's, beside the real join; the features tell whose the leg is."""
+    """The thinnest neck may be a leg, beside the real join; the features tell whose leg it is."""
     near = KDTree(points).query(points, 24)[1]
     first, second = keys[side].mean(0), keys[~side].mean(0)
     likeness = (

@@ -104,7 +104,6 @@ def find_plain_part(leftovers: Leftovers, seed: int) -> MovingPart | None:
         finalists.append(few.evolved(start, bounds, _SEARCH_ANGLES, rng)[0])
     totals = evidence.gains(np.array(finalists), _ANGLES).max(2).sum(1)
     best = finalists[totals.argmax()]
-    print(totals / areas.sum(), up, unit(np.array(finalists)[:, :3]).round(2))
     rivals = np.abs(unit(np.array(finalists)[:, :3]) @ unit(best[:3])) < 0.8
     if (totals[rivals] > _RIVAL_SHARE * totals.max()).any():
         return None
@@ -119,7 +118,6 @@ def find_plain_part(leftovers: Leftovers, seed: int) -> MovingPart | None:
     path = cheapest_path(-gains, [_JUMP_COST * jumps**2] * (len(areas) - 1))
     explained = gains[np.arange(len(path)), path].sum() * np.quantile(areas, 0.75) / areas.sum()
     values = np.unwrap(turns[path])
-    print("PLAIN", explained, last[0].round(2))
     if explained < _LEAST_EXPLAINED or np.ptp(values) < _LEAST_SWING:
         return None
     return _part(last, values, rng)
