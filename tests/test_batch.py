@@ -3,6 +3,7 @@
 import contextlib
 import json
 import shutil
+import socket
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -125,8 +126,7 @@ def test_a_batch_leaves_other_folders_alone(tmp_path, clip):
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+def cluster():
     node = {"num_cpus": 1, "node_ip_address": "127.0.0.1", "object_store_memory": 100 * 2**20}
     nodes = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     nodes.add_node(**node)
@@ -154,3 +154,10 @@ def test_on_ray_every_capture_is_finished_once_though_a_worker_is_killed(tmp_pat
     assert len((out / "summary.jsonl").read_text().splitlines()) == 4
     with pytest.raises(orbitwin.InputError, match="No node"):
         orbitwin.batch(folder, tmp_path / "more", cpus=1, gpus=1, ray=cluster.address)
+
+
+def test_an_address_with_no_cluster_is_refused(tmp_path, clip):
+    with socket.socket() as deaf, pytest.raises(orbitwin.InputError, match="No Ray cluster"):
+        deaf.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{deaf.getsockname()[1]}"
+        orbitwin.batch(collection(tmp_path, clip, "a"), tmp_path / "out", ray=address)

@@ -1,7 +1,9 @@
 """A batch's tasks on an existing Ray cluster, whose nodes share the input and output folders."""
 
 import logging
+import socket
 from collections.abc import Iterator, Sequence
+from urllib.parse import urlsplit
 
 from orbitwin.batches.task import Outcome, Task
 from orbitwin.errors import InputError
@@ -27,8 +29,11 @@ def on_ray(tasks: Sequence[Task], address: str, gpus: float, retries: int) -> It
     except ImportError:
         raise InputError('--ray needs Ray. In a checkout, run: pip install ".[ray]"') from None
     try:
+        # Ray itself would go on trying for many minutes.
+        if (place := urlsplit(address if "//" in address else f"//{address}")).port:
+            socket.create_connection((place.hostname, place.port), timeout=10).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise InputError(
             f"No Ray cluster answers at {address} ({error}). Start one with `ray start`."
         ) from None
