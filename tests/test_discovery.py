@@ -7,6 +7,7 @@ from scipy.spatial.transform import Rotation
 
 from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.discover import discover
+from orbitwin.discovery.picks import Picks
 from orbitwin.geometry.points import group_means, voxel_groups
 from orbitwin.geometry.transforms import compose, transform_points
 from orbitwin.perception.cloud import Cloud
@@ -29,7 +30,9 @@ def cloud_of(stage, cameras, world_from_truth, rng):
     kind = np.where(stage.distance(points) < 0.01, 0, np.where(np.abs(points[:, 2]) < 0.01, 1, 2))
     features = 3 + rng.normal(size=(3, 384))[kind] + 0.5 * rng.normal(size=(len(points), 384))
     scale = np.cbrt(np.linalg.det(world_from_truth))
-    return Cloud(transform_points(world_from_truth, points), features, 0.025 * scale, [], [])
+    return Cloud(
+        transform_points(world_from_truth, points), features, features[0], 0.025 * scale, [], []
+    )
 
 
 @pytest.mark.parametrize("has_floor", [True, False])
@@ -44,7 +47,9 @@ def test_the_object_is_found_in_any_frame(robot, rng, has_floor):
     )
     cloud = cloud_of(stage, cameras, world_from_truth, rng)
 
-    found = discover(cloud, [camera.moved(world_from_truth) for camera in cameras], 0)
+    found = discover(
+        cloud, [camera.moved(world_from_truth) for camera in cameras], Picks(), None, None, 0
+    )
 
     truth_from_object = np.linalg.inv(found.object_from_world @ world_from_truth)
     assert found.has_ground == has_floor

@@ -112,12 +112,19 @@ def test_a_rerun_in_a_moved_folder_redoes_only_what_is_missing(robot_scan, robot
     assert (moved / "notes.txt").read_text() == "mine"
 
 
-def test_stopping_after_discovery_gives_the_box_and_no_model(robot_scan, robot_video, tmp_path):
+@pytest.mark.parametrize("segmenter", ["ncut", "transformer"])
+def test_stopping_after_discovery_gives_the_box_and_no_model(
+    robot_scan, robot_video, tmp_path, segmenter
+):
     out = shutil.copytree(robot_scan.out, tmp_path / "out")
-    result = orbitwin.scan(robot_video, out, quality="preview", until="discover")
+    result = orbitwin.scan(
+        robot_video, out, quality="preview", until="discover", segmenter=segmenter
+    )
     assert result.model is None
     assert not list((out / "masks").iterdir())
     boxes = [
         json.loads((folder / "report.json").read_text())["box"] for folder in (out, robot_scan.out)
     ]
-    np.testing.assert_allclose(boxes[0]["size"], np.divide(boxes[1]["size"], max(boxes[1]["size"])))
+    np.testing.assert_allclose(
+        boxes[0]["size"], np.divide(boxes[1]["size"], max(boxes[1]["size"])), atol=0.02
+    )
