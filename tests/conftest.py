@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import sys
 
 import numpy as np
@@ -12,6 +13,8 @@ from orbitwin.synthetic import film, scenes
 
 # Read when Ray is imported. Without the first, it swaps 127.0.0.1 for the machine's outer address.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+# A background job ignores Ctrl-C, and so would the commands that tests send it to.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(params=range(3))

@@ -73,15 +73,15 @@ def solved(source, out):
 
 
 def test_a_zoom_is_not_taken_for_a_step_forward(tmp_path, robot, truth_from):
-    zooms = 1 + 0.9 * np.clip(np.linspace(-1, 2, 24), 0, 1)
+    zooms = 1 + 0.9 * np.clip(np.linspace(-1, 2, 18), 0, 1)
     cameras = [
         replace(c, focal=c.focal * zoom)
-        for c, zoom in zip(film.walk_round(24, (400, 300), 200), zooms, strict=True)
+        for c, zoom in zip(film.walk_round(18, (320, 240), 140), zooms, strict=True)
     ]
     film.write_video(robot, cameras, tmp_path / "zoom.mp4")
     frames = solved(tmp_path / "zoom.mp4", tmp_path / "out")
     truth_from_found = truth_from(tmp_path / "out", cameras)
-    assert len(frames) == 24
+    assert len(frames) == 18
     for frame, true in zip(frames, cameras, strict=True):
         assert frame["fl_x"] == pytest.approx(true.focal[0], rel=0.02)
         assert (

@@ -58,7 +58,12 @@ def with_drawer():
     ids=["lid", "arm", "drawer"],
 )
 def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
-    joints = [guess.joint for guess in find_joints(tracks_of(stage, rng), BOX, None, 0)]
+    tracks = tracks_of(stage, rng)
+    guesses = find_joints(tracks, BOX, None, 0)
+    poses = world_from_parts([guess.joint for guess in guesses], VIEWS)
+    joints = [
+        g.finished(tracks.seen_from(poses[g.joint.parent]), BOX.centre).joint for g in guesses
+    ]
 
     assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
     start = world_from_parts(joints, VIEWS)[:, 0]

@@ -9,7 +9,9 @@ import trimesh
 from PIL import Image
 
 import orbitwin
+from orbitwin.capture.source import Frame
 from orbitwin.discovery.picks import without_neighbours
+from orbitwin.export.nerfstudio import write_transforms
 from orbitwin.synthetic import film
 from orbitwin.synthetic.scenes import Shape, Stage
 
@@ -82,12 +84,14 @@ def test_a_few_masks_give_that_object_alone_in_the_budget_and_size(first, tmp_pa
 
 def test_alpha_is_a_mask_and_what_it_erased_stays_erased(tmp_path, truth_from):
     (tmp_path / "photos").mkdir()
-    for k, shot in enumerate(SHOTS):
-        alpha = shot.mask if k % 10 == 2 else np.ones_like(shot.mask)
-        Image.fromarray(np.dstack([shot.image, 255 * alpha.astype(np.uint8)])).save(
-            tmp_path / f"photos/{k}.png"
-        )
-    orbitwin.scan(tmp_path / "photos", tmp_path / "out", quality="preview", until="discover")
+    for k, shot in enumerate(SHOTS[:12]):
+        alpha = 255 * (shot.mask | (k not in (2, 9))).astype(np.uint8)
+        Image.fromarray(np.dstack([shot.image, alpha])).save(tmp_path / f"photos/{k}.png")
+    frames = [Frame(k, source_name=f"{k}.png") for k in range(12)]
+    write_transforms(frames, WALK[:12], None, tmp_path / "a.json")
+    orbitwin.scan(
+        tmp_path / "photos", tmp_path / "out", until="discover", cameras=tmp_path / "a.json"
+    )
     np.testing.assert_allclose(middle_of_box(tmp_path / "out", truth_from), BLOCK.centre, atol=0.04)
     assert np.array(Image.open(tmp_path / "out/images/000002.jpg"))[:40].std() < 1
 

@@ -29,6 +29,10 @@ def served(chest_out):
             ),
         )
         server.send_signal(signal.SIGINT)
+        try:
+            server.wait(30)
+        finally:
+            server.kill()
     assert server.returncode == 0
 
 
