@@ -5,10 +5,11 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from orbitwin import store
-from orbitwin.errors import InputError
+from orbitwin import checks, store
+from orbitwin.errors import InputError, ScanError
 from orbitwin.synthetic import film
 from orbitwin.synthetic.scenes import Stage
 
@@ -108,3 +109,10 @@ def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path)
         [sys.executable, "-c", load], env=offline, capture_output=True, text=True
     )
     assert re.search(r"InputError: .*facebook/dinov2-small.*ORBITWIN_DINO", words.stderr)
+
+
+def test_a_model_that_covers_little_of_the_object_is_refused():
+    outlines = np.ones((5, 10, 10), bool)
+    checks.check_whole(outlines & (np.arange(10) < 8), outlines)
+    with pytest.raises(ScanError, match="covers only 40%"):
+        checks.check_whole(outlines & (np.arange(10) < 4), outlines)

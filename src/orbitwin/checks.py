@@ -19,6 +19,7 @@ _TOLERANCE = 0.015  # of the object's longest side
 _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
 _LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
+_LEAST_COVERED = 0.6
 _HELD_OUT = 16  # one frame in so many
 _LEAST_LIKENESS = 0.35  # of the typical frame's
 
@@ -69,6 +70,16 @@ def check_part_count(joints: int, wanted: int | None) -> None:
     if joints < (wanted or 0):
         raise ScanError(
             f"The motion shows {joints + 1} parts, fewer than were asked for. {FILM_AGAIN}"
+        )
+
+
+def check_whole(drawn: np.ndarray, outlines: np.ndarray) -> None:
+    """Both are [V, H, W]: the model, and the object as the frames alone show it."""
+    shares = (drawn & outlines).sum((1, 2)) / np.maximum(outlines.sum((1, 2)), 1)
+    if (share := np.median(shares)) < _LEAST_COVERED:
+        raise ScanError(
+            f"The model covers only {share:.0%} of the object in the frames, so its cameras or "
+            f"joints are wrong. {FILM_AGAIN}"
         )
 
 

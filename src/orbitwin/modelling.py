@@ -58,6 +58,7 @@ class Modeller:
         return Modelled(model, motion, close, posing.trusted, self._lacks_a_part(model, cloud))
 
     def _lacks_a_part(self, model: Model, cloud: Cloud) -> bool:
+        """A model that lacks much more than a part is refused."""
         if not model.joints:  # that was ruled out before the fit
             return False
         views = evenly(len(self._cameras), len(cloud.looks)).tolist()
@@ -68,6 +69,8 @@ class Modeller:
             cloud.views,
             lambda k, camera: model.mask(views[k], camera),
         )
+        drawn = np.array([model.mask(*pair) for pair in zip(views, left.cameras, strict=True)])
+        checks.check_whole(drawn, left.masks)
         return left.are_large
 
     @cached_property

@@ -20,6 +20,8 @@ from orbitwin.perception.tracking import Follower, follow
 
 _SUSPECT_ERROR = 0.0006  # of the frames' diagonal
 _STILL_PX = 1.5
+# For the tracks of each next round. The edges give only rough cameras, which the base fits loosely.
+_TOLERANCES_PX = 5.0, 3.0, _STILL_PX
 _CLEARLY_MORE = 1.2  # tracks close no loop, so their cameras must be clearly better
 _SPACING = 8
 _GAPS = 1, 2, 4, 7
@@ -43,23 +45,22 @@ def steadied(solution: Solution, source: Source, keys: KeyFrames, seed: int) -> 
     lengths = np.bincount(names)
     outer = np.bincount(names, central) < 0.3 * lengths
 
-    def holding_still(trial: Solution) -> np.ndarray:
+    def errors(trial: Solution) -> np.ndarray:
         tracks, kept = in_space(sightings, trial.cameras)
-        held = np.zeros(len(lengths), bool)
-        error = explain_as_still(tracks, orbit.gaze_point(trial.cameras)).error
-        held[kept[error < _STILL_PX]] = True
-        return held
+        error = np.full(len(lengths), np.inf)
+        error[kept] = explain_as_still(tracks, orbit.gaze_point(trial.cameras)).error
+        return error
 
-    best, most, used = solution, _CLEARLY_MORE * lengths[holding_still(solution)].sum(), outer
-    for _ in range(2):
+    best, most, used = solution, _CLEARLY_MORE * lengths[errors(solution) < _STILL_PX].sum(), outer
+    for tolerance in _TOLERANCES_PX:
         trial = _solved(sightings, used, size, seed)
         if len(trial.placed) < len(sightings):
             break
-        held = holding_still(trial)
-        if lengths[held].sum() > most:
+        error = errors(trial)
+        if (held := lengths[error < _STILL_PX].sum()) > most:
             trial.sightings[:, 1] = solution.placed[trial.sightings[:, 1]]
-            best, most = replace(trial, placed=solution.placed), lengths[held].sum()
-        used = held & (outer | (lengths >= 8))
+            best, most = replace(trial, placed=solution.placed), held
+        used = (error < tolerance) & (outer | (lengths >= 8))
     return best
 
 
