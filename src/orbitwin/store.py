@@ -94,6 +94,10 @@ def claimed(out: Path, source: Path, *other_inputs: Path, marker: str = _LOCK) -
         raise InputError(f"Another scan is using {out}. Wait, or choose another folder.") from None
 
 
+def is_scan(folder: Path) -> bool:
+    return (folder / STAGES / _LOCK).exists()
+
+
 def _holds_files(out: Path) -> bool:
     return out.is_file() or any(path.name not in _DESKTOP_LITTER for path in out.iterdir())
 

@@ -125,29 +125,24 @@ class Record:
         return trial(fit.x)
 
 
-def camera_files(path: Path) -> list[Path]:
-    """The files that `path` stands for: itself, or the model in or under a folder."""
+def _camera_file(path: Path) -> Path:
+    """The JSON that `path` stands for, or the cameras' file of the model in or under a folder."""
     if path.is_file() and path.suffix.lower() == ".json":
-        return [path]
+        return path
     folder = path.parent if path.is_file() else path
     for model in folder, folder / "0", folder / "sparse", folder / "sparse" / "0":
         for suffix in ".bin", ".txt":
-            if all(
-                (files := [model / f"{name}{suffix}" for name in ("cameras", "images")])[
-                    k
-                ].is_file()
-                for k in (0, 1)
-            ):
-                return files
+            if all((model / f"{name}{suffix}").is_file() for name in ("cameras", "images")):
+                return model / f"cameras{suffix}"
     if (folder / "transforms.json").is_file() and path.is_dir():
-        return [folder / "transforms.json"]
+        return folder / "transforms.json"
     raise InputError(
         f"{path} holds no cameras. Give a transforms.json, or the folder of a COLMAP model."
     )
 
 
 def read_records(path: Path) -> list[Record]:
-    first = camera_files(path)[0]
+    first = _camera_file(path)
     records = _from_json(first) if first.suffix.lower() == ".json" else _from_colmap(first.parent)
     for record in records:
         rotation, lens = record.world_from_camera[:3, :3], record.lens

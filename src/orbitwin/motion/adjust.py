@@ -4,10 +4,9 @@ A residual is the angle between a ray and its point, in pixels. The points are s
 each trial joint and eliminated from the normal equations (variable projection).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from orbitwin.motion.joints import Joint
 from orbitwin.motion.tracks import Tracks
@@ -103,13 +102,7 @@ def adjust(
         step[free] = -np.linalg.solve(
             damped(state.normal[free, free], damping), state.gradient[free]
         )
-        axis = Rotation.from_rotvec(step[:3]).apply(joint.axis)
-        trial = replace(
-            joint,
-            axis=axis,
-            pivot=joint.pivot + step[3:_SHARED],
-            values=joint.values + step[_SHARED:],
-        )
+        trial = joint.stepped(step)
         after = explain(tracks, chosen, trial, span, centre, noise)
         gain = state.cost(noise).sum() - after.cost(noise).sum()
         if gain > 0:
@@ -134,7 +127,7 @@ def _cross(a: Triple, b: Triple) -> Triple:
 
 
 @inlined
-def _turned(poses: np.ndarray, view: int, p: Triple) -> Triple:
+def turned(poses: np.ndarray, view: int, p: Triple) -> Triple:
     return (
         poses[view, 0, 0] * p[0] + poses[view, 0, 1] * p[1] + poses[view, 0, 2] * p[2],
         poses[view, 1, 0] * p[0] + poses[view, 1, 1] * p[1] + poses[view, 1, 2] * p[2],
@@ -204,7 +197,7 @@ def _explain(
             final = iteration == 2
             point_normal[:], pull[:], squares = 0.0, 0.0, 0.0
             for v in range(first, last):
-                x, y, z = _turned(poses, v, (point[0], point[1], point[2]))
+                x, y, z = turned(poses, v, (point[0], point[1], point[2]))
                 placed = x + poses[v, 0, 3], y + poses[v, 1, 3], z + poses[v, 2, 3]
                 x, y, z = placed[0] - eyes[v, 0], placed[1] - eyes[v, 1], placed[2] - eyes[v, 2]
                 reach = np.sqrt(x * x + y * y + z * z) + 1e-9
@@ -236,7 +229,7 @@ def _explain(
                         for i in range(3):
                             if is_hinge:
                                 rows[i, 3 + k] = (
-                                    _cross(e, arm)[i] - _turned(poses, v, _cross(e, rest))[i]
+                                    _cross(e, arm)[i] - turned(poses, v, _cross(e, rest))[i]
                                 )
                                 rows[i, 6 + k] = e[i] - poses[v, i, k]
                             else:

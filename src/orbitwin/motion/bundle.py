@@ -89,12 +89,7 @@ class Bundle:
             )
         ]
         joints = [
-            replace(
-                joint,
-                axis=Rotation.from_rotvec(own[:3]).apply(joint.axis),
-                pivot=joint.pivot + own[3:6],
-                values=joint.values + own[6:],
-            )
+            joint.stepped(own)
             for joint, own in zip(
                 self.joints,
                 step[6 * views + len(self.lenses) :].reshape(-1, 6 + views),

@@ -25,6 +25,11 @@ class Joint:
     def kind(self) -> str:
         return "revolute" if self.is_hinge else "prismatic"
 
+    def stepped(self, step: np.ndarray) -> "Joint":
+        """`step` [6 + V] is a turn of the axis, a shift of the pivot, and each value's change."""
+        axis = Rotation.from_rotvec(step[:3]).apply(self.axis)
+        return replace(self, axis=axis, pivot=self.pivot + step[3:6], values=self.values + step[6:])
+
     def parent_from_child(self) -> np.ndarray:
         """[V, 4, 4]"""
         poses, motion = (

@@ -79,11 +79,11 @@ def _best_on_any_part(
         if parent:
             above = found[parent - 1].joint
             beside = guess.unchained(above, frames[above.parent], box.centre)
-            errors = (
+            unchained, chained = (
                 np.quantile(trial.explained(frames[trial.joint.parent], box.centre).error, 0.75)
                 for trial in (beside, guess)
             )
-            guess = beside if next(errors) < _CHAIN_MARGIN * next(errors) else guess
+            guess = beside if unchained < _CHAIN_MARGIN * chained else guess
         guesses.append(guess)
     return max(
         guesses, key=lambda g: g.gain / (_CHAIN_MARGIN if g.joint.parent else 1), default=None

@@ -13,13 +13,14 @@ from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from orbitwin.geometry.transforms import axes_around, transform_each, unit
+from orbitwin.motion.adjust import turned
 from orbitwin.motion.joints import Joint, carried_by, world_from_parts
 from orbitwin.motion.viterbi import cheapest_path
 from orbitwin.surface import neus
 from orbitwin.surface.backdrop import Backdrop, unlike_nearest
 from orbitwin.surface.rays import DEPTH_TRUST
 from orbitwin.surface.sketch import Sketch, exposure
-from orbitwin.threads import f32, in_parallel, inlined, kernel
+from orbitwin.threads import f32, in_parallel, kernel
 
 _SHIFTS = np.linspace(-1, 1, 321)
 _NEARBY = np.radians(np.linspace(-9, 9, 13))
@@ -188,15 +189,6 @@ def _colour_cost(unlike: np.ndarray) -> np.ndarray:
     return np.minimum(neus.colour_cost(unlike), _WORST_COLOUR)
 
 
-@inlined
-def _turned(poses: np.ndarray, k: int, x: float, y: float, z: float) -> tuple[float, float, float]:
-    return (
-        poses[k, 0, 0] * x + poses[k, 0, 1] * y + poses[k, 0, 2] * z,
-        poses[k, 1, 0] * x + poses[k, 1, 1] * y + poses[k, 1, 2] * z,
-        poses[k, 2, 0] * x + poses[k, 2, 1] * y + poses[k, 2, 2] * z,
-    )
-
-
 @kernel
 def _score(
     points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float
@@ -205,9 +197,9 @@ def _score(
     sums = np.zeros((3, len(poses)))
     for k in range(len(poses)):
         for n in range(len(points)):
-            x, y, z = _turned(poses, k, points[n, 0], points[n, 1], points[n, 2])
+            x, y, z = turned(poses, k, (points[n, 0], points[n, 1], points[n, 2]))
             x, y, z = x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
-            ax, ay, az = _turned(poses, k, points[n, 3], points[n, 4], points[n, 5])
+            ax, ay, az = turned(poses, k, (points[n, 3], points[n, 4], points[n, 5]))
             pixels = -(ax * x + ay * y + az * z) * lens[0] * lens[1] / (z * z * z)
             u, v = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3]
             if not (z > 0 and pixels > 0 and 0 <= u < rest.shape[1] and 0 <= v < rest.shape[0]):
