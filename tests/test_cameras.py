@@ -27,7 +27,7 @@ def problem(rng):
         pixels,
         pairs,
         [same] * 29,
-        False,
+        "both",
         0,
     )
 

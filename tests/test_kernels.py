@@ -3,26 +3,13 @@
 import numpy as np
 import pytest
 import torch
+from fields import assert_close, bumpy_balls, random_rays, variable
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.transforms import compose, look_at, transform_points
-from orbitwin.surface import background, band, grid, neus, priors, twins
-from orbitwin.surface.field import SHEEN_BLOCK, Field
-
-
-def bumpy_balls(rng, count):
-    field = Field.empty([Box(np.full(3, -10.0), np.full(3, 10.0))] * count, 1.0, band.WIDTH)
-    cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
-    for part in range(count):
-        points = transform_points(
-            np.linalg.inv(field.grid_from_part(part)), cells[field.cells(part)]
-        )
-        field.values[field.cells(part)][..., 0] = np.linalg.norm(points, axis=-1) - 6
-    near = band.rebuild(field.values, field.editable())
-    field.values.reshape(-1, 4)[near.inner, 0] += rng.normal(0, 0.05, len(near.inner))
-    field.values[..., 1:] = rng.random((*field.values.shape[:3], 3))
-    return field, near
+from orbitwin.surface import band, contraction, grid, neus, priors, twins
+from orbitwin.surface.field import Field
+from orbitwin.surface.grid import SHEEN_BLOCK
 
 
 def scattered(records, like):
@@ -31,34 +18,11 @@ def scattered(records, like):
     return gradient
 
 
-def variable(array):
-    return torch.tensor(array, dtype=torch.float64, requires_grad=True)
-
-
-def assert_close(gradient, twin):
-    expected = twin.grad.numpy()
-    assert np.abs(expected).max() > 0
-    for channel in range(4):
-        error = np.linalg.norm(gradient[..., channel] - expected[..., channel])
-        assert error <= 0.01 * np.linalg.norm(expected[..., channel]) + 1e-6
-
-
 @pytest.mark.parametrize("parts", [1, 2])
 def test_rendering(rng, parts):
     field, near = bumpy_balls(rng, parts)
-    warps = np.zeros((2, parts, 3, 4), np.float32)
-    for view, part in np.ndindex(2, parts):
-        pose = look_at(
-            30 * Rotation.random(rng=np.random.default_rng(view)).apply([1, 0, 0]), np.zeros(3)
-        )
-        pose[:3, :3] = pose[:3, :3] @ np.linalg.inv([[25, 0, 8], [0, 25, 8], [0, 0, 1]])
-        part_from_world = compose(Rotation.random(rng=rng).as_matrix(), rng.normal(0, 2 * part, 3))
-        warps[view, part] = (field.grid_from_part(part) @ part_from_world @ pose)[:3]
-    tiles = (np.array(list(np.ndindex(2, 4, 4))) * (1, neus.TILE, neus.TILE)).astype(np.int32)
-    pixels = rng.random((len(tiles), neus.TILE**2, 7)).astype(np.float32)
-    pixels[..., neus.DEPTH] += rng.choice([25, 40], pixels.shape[:2])
-    pixels[..., neus.FAR] = rng.choice([0, 26, np.inf], pixels.shape[:2], p=[0.1, 0.2, 0.7])
-    rays, batch = neus.Rays(tiles, pixels, warps), np.arange(len(tiles))
+    rays = random_rays(rng, field)
+    batch = rays.order
     sheen = rng.normal(0, 0.05, (*(np.array(field.values.shape[:3]) // SHEEN_BLOCK + 2), 4)).astype(
         np.float32
     )
@@ -93,8 +57,9 @@ def test_rendering(rng, parts):
 def test_smoothness(rng):
     field, near = bumpy_balls(rng, 2)
     gradient, values = np.zeros_like(field.values), variable(field.values)
-    fused = priors.add_smoothness(field.values, near.inner, 0.3, 0.2, 0.1, gradient)
-    loss = twins.smoothness(values, near.inner, 0.3, 0.2, 0.1)
+    pressures = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
+    fused = priors.add_smoothness(field.values, near.inner, pressures, (0.3, 0.2, 0.1), gradient)
+    loss = twins.smoothness(values, near.inner, pressures, (0.3, 0.2, 0.1))
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=1e-4)
     assert_close(gradient, values)
@@ -104,7 +69,7 @@ def test_point_terms(rng):
     field, _ = bumpy_balls(rng, 1)
     points, least = rng.uniform(2, 24, (500, 3)), rng.uniform(-2, 2, 500)
     most, values = least + rng.choice([1, np.inf], 500), variable(field.values)
-    fused, records = priors.point_records(field.values, points, least, most, 0.5)
+    fused, records = priors.point_records(field.values, np.float32(np.c_[points, least, most]), 0.5)
     loss = 0.5 * twins.point_loss(values, *map(torch.tensor, (points, least, most)))
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=1e-4)
@@ -117,7 +82,7 @@ def test_background(rng):
         [rng.normal(size=(200, 3)), Rotation.random(200, rng=rng).apply([1, 0, 0])]
     ).astype(np.float32)
     colours, values = rng.random((200, 3), np.float32), variable(cells)
-    fused, records = background.colour_loss(cells, rays, colours, 0.3)
+    fused, records = contraction.colour_loss(cells, rays, colours, 0.3)
     loss = twins.background_loss(values, torch.tensor(rays).double(), torch.tensor(colours), 0.3)
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=2e-3)

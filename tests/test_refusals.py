@@ -103,7 +103,7 @@ def test_two_scans_cannot_share_a_folder(tmp_path, robot_video):
 
 
 def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path):
-    load = "from orbitwin.perception import dino; dino.Dino(dino.Device.CPU)"
+    load = "from orbitwin.perception import dino; dino.Dino('cpu')"
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "PATH": os.defpath}
     words = subprocess.run(
         [sys.executable, "-c", load], env=offline, capture_output=True, text=True

@@ -1,6 +1,7 @@
 """The first stages: key frames, their cameras, and where the object is."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from orbitwin.capture.key_frames import (
     read_image,
 )
 from orbitwin.capture.source import Frame, Source
+from orbitwin.devices import torch_device
 from orbitwin.discovery.discover import Discovery, discover
 from orbitwin.discovery.picks import Picks
 from orbitwin.errors import ScanError
@@ -28,8 +30,9 @@ from orbitwin.motion.steady import steadied
 from orbitwin.options import Options
 from orbitwin.perception.cloud import Cloud, build_cloud
 from orbitwin.perception.looks import Patches
-from orbitwin.settings import SEGMENTERS
+from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.store import Store
+from orbitwin.threads import in_background
 
 
 @dataclass(frozen=True)
@@ -51,11 +54,19 @@ class Locator:
     stages: Store
     options: Options
 
-    @cached_property
-    def describe(self) -> Callable[[np.ndarray], Patches]:
-        from orbitwin.perception.dino import Dino  # PyTorch takes seconds to import
+    def describe(self, image: np.ndarray) -> Patches:
+        return self._describer.result()(image)
 
-        return Dino(self.options.device).describe
+    @cached_property
+    def _describer(self) -> Future[Callable[[np.ndarray], Patches]]:
+        """PyTorch and the model take seconds to load, which can pass while cameras are solved."""
+
+        def load() -> Callable[[np.ndarray], Patches]:
+            from orbitwin.perception.dino import Dino
+
+            return Dino(torch_device(self.options.device)).describe
+
+        return in_background(load)
 
     def key_frames(self, digest: str, report: Report) -> KeyFrames:
         out, settings, needs = self.stages.out, self.options.preset.frames, self.options.needs
@@ -87,6 +98,8 @@ class Locator:
             return solution
 
         def solve() -> Solution:
+            if options.stop is not Until.CAMERAS:
+                _ = self._describer
             solution = solve_cameras(keys, out, options.preset.cameras, options.seed)
             if not keys.is_video:
                 return polished(solution, may_zoom=False)
@@ -141,9 +154,8 @@ class Locator:
                 from orbitwin.discovery.transformer import PointTransformer
 
                 seen_from = [view.camera for view in cloud.views]
-                learned = PointTransformer.load(weights).salient(
-                    cloud.points, cloud.features, cloud.summary, seen_from
-                )
+                network = PointTransformer.load(weights).to(torch_device(options.device))
+                learned = network.salient(cloud.points, cloud.features, cloud.summary, seen_from)
             return discover(cloud, cameras, picks, options.up, learned, options.seed)
 
         settings = (

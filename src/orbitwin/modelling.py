@@ -7,6 +7,7 @@ import numpy as np
 
 from orbitwin import checks, progress
 from orbitwin.capture.video import Video
+from orbitwin.devices import descent_on
 from orbitwin.geometry.points import evenly
 from orbitwin.locating import Located, Locator
 from orbitwin.model import Model
@@ -43,7 +44,7 @@ class Modeller:
     def __init__(self, locator: Locator, located: Located) -> None:
         self._locator, self._located = locator, located
         self._options, self._stage = locator.options, locator.stages.stage
-        self._cameras = located.solution.cameras
+        self._cameras, self._descend = located.solution.cameras, descent_on(locator.options.device)
 
     def run(self) -> Modelled:
         motion, cloud = self._motion()
@@ -155,6 +156,7 @@ class Modeller:
                 self._looks,
                 located.read,
                 self._options.seed,
+                self._descend,
             )
             return self._stage("poses", Posing, (), pose)
         nothing = [np.zeros((1, 1), bool)] * views
@@ -166,7 +168,7 @@ class Modeller:
 
         def fit() -> Surfaces:
             backdrop = Backdrop.of(scene, np.random.default_rng(seed))
-            return mesh_parts(*fit_surface(backdrop, settings, seed), scene)
+            return mesh_parts(*fit_surface(backdrop, settings, seed, self._descend), scene)
 
         return self._stage("surface", Surfaces, settings, fit)
 

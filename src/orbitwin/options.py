@@ -15,6 +15,7 @@ from orbitwin.capture.hints import Hints, read_hints
 from orbitwin.capture.key_frames import Needs
 from orbitwin.capture.source import Source
 from orbitwin.capture.video import Video
+from orbitwin.devices import torch_device
 from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import unit
 from orbitwin.settings import (
@@ -85,8 +86,6 @@ def checked(
         if value is not None and not least <= value <= most:
             raise InputError(f"The {name} must be from {least} to {most}.")
     if choice(Device, device) is Device.CUDA:
-        from orbitwin.perception.dino import torch_device
-
         torch_device(Device.CUDA)  # to refuse now, not after the cameras
     preset = PRESETS[choice(Quality, quality)]
     mesh = MeshSettings(

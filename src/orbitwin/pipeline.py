@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from orbitwin import checks
+from orbitwin.devices import descent_on
 from orbitwin.export.nerfstudio import write_transforms
 from orbitwin.export.report import Report
 from orbitwin.export.results import write_results
@@ -12,7 +13,8 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.locating import Located, Locator
 from orbitwin.modelling import Modelled, Modeller
-from orbitwin.settings import SEGMENTERS, Until
+from orbitwin.settings import SEGMENTERS, Device, Until
+from orbitwin.surface import descent
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,11 @@ class Pipeline:
         if options.stop is Until.DISCOVER:
             return write_transforms(frames, cameras, None, transforms)
         checks.check_arc(cameras)
+        if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
+            self.report.warnings.append(
+                "Numba finds no CUDA device, so the surface is fitted on the CPU. Install "
+                "orbitwin's `cuda` extra."
+            )
         modelled = Modeller(locator, located).run()
         with locator.stages.timed("export"):
             self._export(located, modelled)

@@ -6,7 +6,7 @@ OpenMP runtime into PyTorch's process, and take several times as long to compile
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import numba
@@ -40,6 +40,14 @@ def inlined(function: Function) -> Function:
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in the order of the items. `work` must not wait on the pool itself."""
     return _POOL.map(work, items)
+
+
+def in_background(work: Callable[[], Result]) -> Future[Result]:
+    """On a thread of its own, which leaves the pool free."""
+    lone = ThreadPoolExecutor(1)
+    future = lone.submit(work)
+    lone.shutdown(wait=False)
+    return future
 
 
 def in_ranges(work: Callable[..., Result], count: int, *arguments: Any) -> list[Result]:

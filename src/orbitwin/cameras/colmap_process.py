@@ -27,8 +27,10 @@ def main() -> None:
     problem = store.load(Path("problem.npz"), Problem)
     pycolmap.set_random_seed(problem.seed)
     _fill_database(problem)
-    solution = None if problem.incremental else _largest(_map_globally(problem))
-    if solution is None or misplaced(problem, solution):
+    solution = None if problem.mappers == "incremental" else _largest(_map_globally(problem))
+    if solution is not None and misplaced(problem, solution):
+        solution = Solution.given([]) if problem.mappers == "global" else None
+    if solution is None:
         solution = _largest(_map_incrementally(problem))
         solution = solution.without(misplaced(problem, solution))
     store.save(Path("solution.npz"), solution)
@@ -61,7 +63,7 @@ def _fill_database(problem: Problem) -> None:
 
         options = pycolmap.TwoViewGeometryOptions()
         options.ransac.max_error = 3.0
-        options.ransac.max_num_trials = 1000
+        options.ransac.max_num_trials = 150 if problem.mappers == "global" else 1000
         options.ransac.min_num_trials = 30
         options.ransac.random_seed = problem.seed
 
@@ -89,7 +91,9 @@ def _map_globally(problem: Problem) -> list[pycolmap.Reconstruction]:
     )
     options = pycolmap.GlobalPipelineOptions(random_seed=problem.seed, num_threads=WORKERS)
     options.multiple_models = False
-    options.mapper.keep_max_num_tracks = 100 * len(problem.sizes)
+    options.mapper.keep_max_num_tracks = (50 if problem.mappers == "global" else 100) * len(
+        problem.sizes
+    )
     options.mapper.ba_num_iterations = 2
     options.mapper.bundle_adjustment.ceres.solver_options.max_num_iterations = 30
     options.mapper.skip_retriangulation = True

@@ -7,6 +7,9 @@ import numpy as np
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points
 
+_LOOSE_ERROR = 0.0006  # of the frames' diagonal
+_LEAST_DIAGONAL = 900  # pixels; features are no more exact in a smaller frame
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -16,7 +19,7 @@ class Problem:
     keypoints: list[np.ndarray]  # for each frame, [N, 2]
     pairs: np.ndarray  # [M, 2]
     matches: list[np.ndarray]  # for each pair, [K, 2]
-    incremental: bool
+    mappers: str  # "global", "incremental", or "both": the second only if the first fails
     seed: int
 
 
@@ -40,6 +43,12 @@ class Solution:
     @property
     def is_given(self) -> bool:
         return not len(self.points)
+
+    @property
+    def fits_loosely(self) -> bool:
+        return bool(
+            self.error_px > _LOOSE_ERROR * max(np.hypot(*self.cameras[0].size), _LEAST_DIAGONAL)
+        )
 
     def moved(self, new_from_world: np.ndarray) -> "Solution":
         cameras = [camera.moved(new_from_world) for camera in self.cameras]

@@ -1,4 +1,4 @@
-"""Cameras for the key frames: a quick global solve, then a harder try if that loses frames."""
+"""Cameras for the key frames: a glance at small pictures, then harder tries where that fails."""
 
 import subprocess
 import sys
@@ -18,6 +18,7 @@ from orbitwin.errors import ScanError
 from orbitwin.settings import CameraSettings
 from orbitwin.threads import in_parallel
 
+_GLANCE = CameraSettings(900, 512)
 _MIN_MATCHES = 15
 _GOOD_SHARE = 0.94
 _LEAST_SHARE = 0.4
@@ -28,10 +29,15 @@ _FILM_AGAIN = (
 
 def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: int) -> Solution:
     total = len(keys.frames)
-    solution = _attempt(keys, out, settings, seed, harder=False)
+    if keys.is_video:
+        solution = _attempt(keys, out, _GLANCE, seed, "global")
+        if len(solution.placed) == total and not solution.fits_loosely:
+            return solution
+        progress.say("  small pictures were not enough; looking closer")
+    solution = _attempt(keys, out, settings, seed, "both")
     if len(solution.placed) < _GOOD_SHARE * total:
         progress.say(f"  placed {len(solution.placed)} of {total} frames; trying harder")
-        second = _attempt(keys, out, settings, seed, harder=True)
+        second = _attempt(keys, out, settings, seed, "incremental")
         solution = max(second, solution, key=lambda found: len(found.placed))
     if len(solution.placed) < max(MIN_FRAMES, _LEAST_SHARE * total):
         raise ScanError(f"{lost_frames_note(keys, solution)} {_FILM_AGAIN}")
@@ -41,7 +47,7 @@ def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: in
 def solve_zooming(keys: KeyFrames, out: Path, settings: CameraSettings, seed: int) -> Solution:
     """With a focal length for each frame."""
     frames = [replace(frame, lens=str(frame.source_index)) for frame in keys.frames]
-    return _attempt(replace(keys, frames=frames), out, settings, seed, harder=True)
+    return _attempt(replace(keys, frames=frames), out, settings, seed, "incremental")
 
 
 def lost_frames_note(keys: KeyFrames, solution: Solution) -> str:
@@ -61,8 +67,9 @@ def _named(frame: Frame) -> str:
 
 
 def _attempt(
-    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, harder: bool
+    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, mappers: str
 ) -> Solution:
+    harder = mappers == "incremental"
     # Photos lie further apart than a video's key frames, and so need more features in common.
     count = settings.features * (1 + harder + (not keys.is_video))
 
@@ -104,7 +111,7 @@ def _attempt(
         ],
         pairs=np.array(list(matched), int).reshape(-1, 2),
         matches=list(matched.values()),
-        incremental=harder,
+        mappers=mappers,
         seed=seed,
     )
     return _stood_up(run_colmap(problem), np.array(upright), np.min(sizes, 1))

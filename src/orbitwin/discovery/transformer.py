@@ -94,7 +94,8 @@ class PointTransformer(nn.Module):
     ) -> np.ndarray:
         with torch.inference_mode():
             inputs = upright_places(points, cameras), keys, summary.astype(np.float32)
-            return self(*map(torch.from_numpy, inputs)).numpy() > 0
+            device = self.embed.weight.device
+            return self(*(torch.from_numpy(own).to(device) for own in inputs)).cpu().numpy() > 0
 
 
 def upright_places(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
@@ -105,6 +106,6 @@ def upright_places(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
 
 
 def _sinusoids(places: Tensor) -> Tensor:
-    rates = LATTICE ** -torch.linspace(0, 1, WIDTH // 6)  # radians for each step of the lattice
+    rates = LATTICE ** -torch.linspace(0, 1, WIDTH // 6).to(places)  # radians a lattice step
     angles = (places[..., None] * (LATTICE / 2 * rates)).flatten(1)
     return torch.cat([angles.sin(), angles.cos()], 1)

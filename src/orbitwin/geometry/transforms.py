@@ -35,3 +35,12 @@ def look_at(eye: np.ndarray, target: np.ndarray) -> np.ndarray:
     forward = unit(target - eye)
     right = unit(np.cross(forward, [0.0, 0.0, 1.0]))
     return compose(np.column_stack([right, np.cross(forward, right), forward]), eye)
+
+
+def transform_grouped(poses: np.ndarray, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Each of the `points` by its group's pose, of a few."""
+    placed = transform_points(poses[0].astype(points.dtype), points)
+    for group, pose in enumerate(poses[1:], 1):
+        own = np.flatnonzero(groups == group)
+        placed[own] = transform_points(pose, points[own])
+    return placed

@@ -18,7 +18,6 @@ from orbitwin.motion.adjust import explain_as_still
 from orbitwin.motion.tracks import Sighting, in_space
 from orbitwin.perception.tracking import Follower, follow
 
-_SUSPECT_ERROR = 0.0006  # of the frames' diagonal
 _STILL_PX = 1.5
 # For the tracks of each next round. The edges give only rough cameras, which the base fits loosely.
 _TOLERANCES_PX = 5.0, 3.0, _STILL_PX
@@ -29,7 +28,7 @@ _GAPS = 1, 2, 4, 7
 
 def steadied(solution: Solution, source: Source, keys: KeyFrames, seed: int) -> Solution:
     size = solution.cameras[0].size
-    if solution.error_px < _SUSPECT_ERROR * np.hypot(*size):
+    if not solution.fits_loosely:
         return solution
     progress.say("  the cameras fit loosely; checking them against long tracks")
     follower, sightings = Follower(_SPACING), []
@@ -79,7 +78,7 @@ def _solved(sightings: list[Sighting], used: np.ndarray, size: np.ndarray, seed:
             pixels,
             np.array(pairs),
             matches,
-            True,
+            "incremental",
             seed,
         )
     )

@@ -10,7 +10,6 @@ import transformers
 
 from orbitwin.errors import InputError
 from orbitwin.perception.looks import Patches
-from orbitwin.settings import Device
 
 _MODEL = "facebook/dinov2-small"
 _PATCH = 14
@@ -19,8 +18,8 @@ _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Dino:
-    def __init__(self, device: Device) -> None:
-        self._device = torch_device(device)
+    def __init__(self, device: str) -> None:
+        self._device = device
         quick_bfloat = self._device == "cpu" and torch.cpu._is_avx512_bf16_supported()
         self._type = torch.bfloat16 if quick_bfloat else torch.float32
         self._model = _load().to(self._device, self._type).eval()
@@ -38,12 +37,6 @@ class Dino:
         return Patches(
             keys[1:].reshape(rows, columns, -1), tokens[1:].reshape(rows, columns, -1), keys[0]
         )
-
-
-def torch_device(device: Device) -> str:
-    if device is Device.CUDA and not torch.cuda.is_available():
-        raise InputError("PyTorch finds no CUDA device here. Use --device cpu or --device auto.")
-    return "cuda" if device is not Device.CPU and torch.cuda.is_available() else "cpu"
 
 
 def _load() -> Any:

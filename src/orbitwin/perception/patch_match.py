@@ -2,7 +2,7 @@
 
 Each cell of 2x2 pixels holds a slanted plane, as inverse depth and its slopes across the picture.
 Sweeps try the neighbours' planes and random changes, and keep what correlates best with the better
-half of the source pictures.
+half of the source pictures. A plane that matches well is challenged only in those pictures.
 """
 
 from collections.abc import Sequence
@@ -18,6 +18,8 @@ _PATCH = np.array([(x, y) for y in _STEPS for x in _STEPS if abs(x) + abs(y) < 9
 _EDGE_CONTRAST = 60.0  # summed over RGB; pixels this unlike the middle count half
 _NOISE_VARIANCE = 0.15  # grey levels squared; flatter patches correlate with nothing
 _WORST = f32(1.0)
+_SETTLED = f32(0.25)  # a cost
+_ALL_SOURCES = 255
 
 
 def packed(grey: np.ndarray) -> np.ndarray:
@@ -49,7 +51,7 @@ def refine_planes(
     pixel = camera.focal[0] * np.mean(
         [np.linalg.norm(s.position - camera.position) for _, s in sources]
     )
-    cost = np.full(planes.shape[:2], -1, f32)
+    cost, pairs = np.full(planes.shape[:2], -1, f32), np.zeros(planes.shape[:2], np.uint8)
     texels = np.concatenate([texels.ravel() for texels, _ in sources])
     limits = np.array([*inverse_range, 1 / pixel, camera.focal[0]], f32)
     padded = np.pad(image, ((5, 5), (5, 5), (0, 0)), mode="edge")
@@ -70,6 +72,7 @@ def refine_planes(
             wide,
             planes,
             cost,
+            pairs,
         )
     return cost
 
@@ -120,9 +123,14 @@ def _plane_cost(
     inverse: float,
     across: float,
     down: float,
-) -> float:
+    among: int,
+) -> tuple[float, int]:
+    """The cost in the two best sources `among` some, and which those are: a bit for each."""
     best, second, mean = _WORST, _WORST, weights[2, 0]
+    best_bit, second_bit = 0, 0
     for s in range(len(warp)):
+        if not among >> s & 1:
+            continue
         hx = warp[s, 0, 0] * x + warp[s, 0, 1] * y + warp[s, 0, 2] + warp[s, 0, 3] * inverse
         hy = warp[s, 1, 0] * x + warp[s, 1, 1] * y + warp[s, 1, 2] + warp[s, 1, 3] * inverse
         hz = warp[s, 2, 0] * x + warp[s, 2, 1] * y + warp[s, 2, 2] + warp[s, 2, 3] * inverse
@@ -156,9 +164,11 @@ def _plane_cost(
             variance + f32(_NOISE_VARIANCE)
         )
         cost = f32(1) - product / np.sqrt(spread)
-        second = min(second, max(best, cost))
-        best = min(best, cost)
-    return f32(0.5) * (best + second)
+        if cost < best:
+            best, best_bit, second, second_bit = cost, 1 << s, best, best_bit
+        elif cost < second:
+            second, second_bit = cost, 1 << s
+    return f32(0.5) * (best + second), best_bit | second_bit
 
 
 @kernel
@@ -174,6 +184,7 @@ def _sweep(
     wide: bool,
     planes: np.ndarray,
     cost: np.ndarray,
+    pairs: np.ndarray,
 ) -> None:
     rows, columns = cost.shape
     least, most, pixel, focal = limits[0], limits[1], limits[2], limits[3]
@@ -186,7 +197,8 @@ def _sweep(
         if variance < _NOISE_VARIANCE:
             cost[i, j] = _WORST
             continue
-        for trial in range(0 if cost[i, j] < 0 else 1, 7 if wide else 5):
+        trials = 7 if wide and not 0 <= cost[i, j] < f32(0.4) * _SETTLED else 5
+        for trial in range(0 if cost[i, j] < 0 else 1, trials):
             inverse, across, down = planes[i, j, 0], planes[i, j, 1], planes[i, j, 2]
             draw = (draw + 3) % (len(noise) - 3)
             if trial in (1, 2):
@@ -195,6 +207,8 @@ def _sweep(
                     continue
                 across, down = planes[ni, nj, 1], planes[ni, nj, 2]
                 inverse = planes[ni, nj, 0] + f32(2 * heading) * (down if trial == 1 else across)
+                if across == planes[i, j, 1] and abs(inverse - planes[i, j, 0]) < f32(0.02) * pixel:
+                    continue
             elif trial == 3:
                 inverse += pixel * noise[draw] * (f32(0.3) + f32(3) * cost[i, j])
             elif trial == 4:
@@ -209,9 +223,11 @@ def _sweep(
                 )
             inverse = min(max(inverse, least), most)
             x, y = f32(2 * j + 1), f32(2 * i + 1)
-            found = _plane_cost(
-                texels, layout, warp, patch, weights, variance, x, y, inverse, across, down
+            is_settled = 0 <= cost[i, j] < _SETTLED and trial < 5
+            among = int(pairs[i, j]) if is_settled else _ALL_SOURCES
+            found, pair = _plane_cost(
+                texels, layout, warp, patch, weights, variance, x, y, inverse, across, down, among
             )
             if trial == 0 or found < cost[i, j]:
-                cost[i, j] = found
+                cost[i, j], pairs[i, j] = found, pair
                 planes[i, j, 0], planes[i, j, 1], planes[i, j, 2] = inverse, across, down

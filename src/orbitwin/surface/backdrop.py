@@ -1,6 +1,8 @@
 """What each view would show without the object: the ground's sheet, or the background."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -34,7 +36,7 @@ class Backdrop:
         )
         return Backdrop(scene, depths_off_ground(scene), Box.around(swept), list(drawn))
 
-    @property
+    @cached_property
     def pixel(self) -> float:
         """The size of a pixel on the object."""
         cameras = [view.camera for view in self.scene.views]
@@ -42,7 +44,7 @@ class Backdrop:
             np.median([np.linalg.norm(c.position - self.box.centre) / c.focal[0] for c in cameras])
         )
 
-    def ground(self, covered: list[np.ndarray], shrink: int) -> Ground | None:
+    def ground(self, covered: Sequence[np.ndarray], shrink: int) -> Ground | None:
         """From the pixels that the object has not `covered`, at 1/`shrink` of full detail."""
         if not self.scene.has_ground:
             return None
@@ -53,7 +55,8 @@ class Backdrop:
         ]
         cameras = [view.depth_camera for view in views]
         images = [view.small_image() for view in views]
-        return fit_ground(images, cameras, weights, self.box, _GROUND_TEXELS // shrink)
+        side = min(_GROUND_TEXELS, 2.8 * self.box.diagonal / self.pixel)
+        return fit_ground(images, cameras, weights, self.box, int(side) // shrink)
 
     def guesses(self, index: int, covered: np.ndarray, ground: Ground | None) -> list[np.ndarray]:
         """Pictures [H/2, W/2, 4] of a view without the object; channel 3 is 1 where known."""

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
 
-from orbitwin.surface.field import BLOCK
+from orbitwin.surface.grid import BLOCK
 from orbitwin.threads import f32, kernel
 
 WIDTH = 3.0  # voxels on each side; beyond it the field holds this distance
 _KEPT_LAYERS = 2
+_MOST_RINGS = 8  # blocks that a ray skips at once
 _FREE, _FIXED = 254, 255
 
 
@@ -33,9 +33,18 @@ def rebuild(values: np.ndarray, editable: np.ndarray, old: Band | None = None) -
     cells = np.flatnonzero(layers < _FREE).astype(np.int32)
     empty = np.ones(np.array(editable.shape) // BLOCK, bool)
     inner, skin = _classify(flat, layers, cells, steps, empty)
-    blocks = ndimage.distance_transform_cdt(empty)
-    clearance = np.where(empty, np.clip(BLOCK * (blocks - 1), 1, 255), 0).astype(np.uint8)
-    return Band(cells, inner, skin, clearance)
+    return Band(cells, inner, skin, _clearance(empty))
+
+
+def _clearance(empty: np.ndarray) -> np.ndarray:
+    """Not by SciPy, which a bare GPU machine lacks."""
+    rings, clear = np.zeros(empty.shape, np.uint8), empty.copy()
+    for _ in range(_MOST_RINGS):
+        for along in (clear.swapaxes(0, axis) for axis in range(3)):
+            along[1:] &= along[:-1]
+            along[:-1] &= along[1:]
+        rings += clear
+    return np.maximum(BLOCK * rings, empty)
 
 
 @kernel

@@ -30,6 +30,7 @@ _JUMP_COST = 0.5
 _RANGE_COST = 1.0
 _OUTLINE_COST = 0.5  # of leaving the value that the outlines gave
 _POINTS = 3000
+_DEPTH_NOISE = 1.5  # voxels
 _WORST_COLOUR = 1.7  # highlights, shadows and hands say no more than this
 _WORST_ON_PART = 1.3  # less, since the part's far side has no colour yet
 _CONTRADICTED = 0.4  # share of the part's pixels
@@ -144,9 +145,7 @@ class Comparison:
             trials = replace(joint, values=joint.values[view] + shifts).parent_from_child()
             trials = camera.camera_from_world @ poses[joint.parent, view] @ trials
             lens = np.concatenate([camera.focal, camera.centre]).astype(f32)
-            return _score(
-                points, trials.astype(f32), lens, rest, f32(neus.DEPTH_NOISE * sketch.voxel)
-            )
+            return _score(points, trials.astype(f32), lens, rest, f32(_DEPTH_NOISE * sketch.voxel))
 
         return lambda joint, shifts: list(
             in_parallel(lambda k: score(joint, shifts[k], k), range(len(views)))
@@ -163,7 +162,7 @@ class Comparison:
         gain = exposure(image, colour, covered)
         off = np.abs(np.where(covered, depth, 0) - view.depth)
         cost = _colour_cost(((gain * colour - image) ** 2).sum(-1))
-        cost += trust * off / (off + neus.DEPTH_NOISE * self.sketch.voxel)
+        cost += trust * off / (off + _DEPTH_NOISE * self.sketch.voxel)
         cost = np.where(covered, cost, self.misses[index])
         return np.dstack([image, view.depth, trust, depth, cost]).astype(f32), gain
 

@@ -12,8 +12,6 @@ from orbitwin.motion.joints import Joint, world_from_parts
 from orbitwin.surface import grid
 
 BORDER = 3  # voxels round each part that stay empty
-BLOCK = 4  # voxels across a cell of the grid that rays skip by
-SHEEN_BLOCK = 8  # voxels across a cell of the view-dependent colour
 _STEPS_BETWEEN = 12  # frames, on a part's path
 _BODY_SHARE, _BODY_LENGTH = 0.85, 1.5  # of a drawer's front, and of its travel
 
@@ -80,7 +78,7 @@ class Field:
     def empty(boxes: Sequence[Box], voxel: float, far: float) -> "Field":
         bounds, origins, start = [], [], 0
         for box in boxes:
-            shape = np.ceil((box.size / voxel + 2 * BORDER) / BLOCK).astype(int) * BLOCK
+            shape = np.ceil((box.size / voxel + 2 * BORDER) / grid.BLOCK).astype(int) * grid.BLOCK
             first = np.array([start, 0, 0])
             bounds.append([first, first + shape])
             origins.append(box.low - (BORDER + first) * voxel)

@@ -2,8 +2,10 @@
 
 A kernel does not add to a grid's gradient itself. It writes records (x, y, z, four gradients),
 and `scatter` adds them, each thread to its own slab: no locks, and the same sums on every run.
+On a GPU, `gpu.py` gives `emit` and `add` other bodies, which add at once and atomically.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +16,8 @@ from orbitwin.threads import WORKERS, f32, in_parallel, in_ranges, inlined, kern
 u32 = np.uint32
 
 RECORD = 7
+BLOCK = 4  # voxels across a cell of the grid that rays skip by
+SHEEN_BLOCK = 8  # voxels across a cell of the view-dependent colour
 _MOMENTUM, _SQUARE_MOMENTUM = 0.8, 0.98
 
 
@@ -42,6 +46,17 @@ def write(
     records[row, 3], records[row, 4], records[row, 5], records[row, 6] = gradient
 
 
+@inlined
+def emit(sink: np.ndarray, row: int, place: tuple[float, ...], gradient: tuple[float, ...]) -> None:
+    """Hand on a gradient for a place in a grid."""
+    write(sink, row, place, gradient)
+
+
+@inlined
+def add(sums: np.ndarray, row: int, channel: int, value: float) -> None:
+    sums[np.uint64(row), channel] += value
+
+
 def sample(grid: np.ndarray, points: np.ndarray) -> np.ndarray:
     """[N, 4] at `points` in the grid's coordinates; outside it, the nearest value."""
     inside = np.clip(points, 0, np.array(grid.shape[:3]) - 1.001).astype(f32)
@@ -61,11 +76,11 @@ def scatter(batches: Sequence[np.ndarray], gradient: np.ndarray) -> None:
     some = np.concatenate([[0], *(batch[::97, 0] for batch in batches)])
     edges = [0, *np.quantile(some, np.arange(1, WORKERS) / WORKERS).astype(int), len(gradient)]
 
-    def add(slab: int) -> None:
+    def add_slab(slab: int) -> None:
         for batch in batches:
             _scatter(int(edges[slab]), int(edges[slab + 1]), batch, gradient)
 
-    list(in_parallel(add, range(WORKERS)))
+    list(in_parallel(add_slab, range(WORKERS)))
 
 
 @kernel
@@ -139,20 +154,32 @@ def _adam(
     moments: np.ndarray,
 ) -> None:
     for n in range(first, last):
-        slot, cell = u32(n), u32(active[n])
-        for channel in range(4):
-            g = gradient[cell, channel]
-            mean = f32(_MOMENTUM) * moments[slot, 0, channel] + f32(1 - _MOMENTUM) * g
-            square = (
-                f32(_SQUARE_MOMENTUM) * moments[slot, 1, channel]
-                + f32(1 - _SQUARE_MOMENTUM) * g * g
-            )
-            # The floor stands in for bias correction, since cells become active at any step.
-            square = max(square, mean * mean, f32(1e-20))
-            mean = mean if abs(mean) > f32(1e-12) else f32(0)  # denormal numbers are slow
-            moments[slot, 0, channel], moments[slot, 1, channel] = mean, square
-            values[cell, channel] -= rates[channel] * mean / (np.sqrt(square) + epsilon)
-            gradient[cell, channel] = 0
+        adam_cell(n, active, rates, epsilon, values, gradient, moments)
+
+
+@inlined
+def adam_cell(
+    n: int,
+    active: np.ndarray,
+    rates: np.ndarray,
+    epsilon: float,
+    values: np.ndarray,
+    gradient: np.ndarray,
+    moments: np.ndarray,
+) -> None:
+    slot, cell = u32(n), u32(active[n])
+    for channel in range(4):
+        g = gradient[cell, channel]
+        mean = f32(_MOMENTUM) * moments[slot, 0, channel] + f32(1 - _MOMENTUM) * g
+        square = (
+            f32(_SQUARE_MOMENTUM) * moments[slot, 1, channel] + f32(1 - _SQUARE_MOMENTUM) * g * g
+        )
+        # The floor stands in for bias correction, since cells become active at any step.
+        square = max(square, mean * mean, f32(1e-20))
+        mean = mean if abs(mean) > f32(1e-12) else f32(0)  # denormal numbers are slow
+        moments[slot, 0, channel], moments[slot, 1, channel] = mean, square
+        values[cell, channel] -= rates[channel] * mean / (math.sqrt(square) + epsilon)
+        gradient[cell, channel] = 0
 
 
 @kernel

@@ -20,6 +20,7 @@ from orbitwin.perception.looks import Look
 from orbitwin.settings import FitSettings
 from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.compare import Comparison
+from orbitwin.surface.descent import Descent
 from orbitwin.surface.field import Part
 from orbitwin.surface.fit import fit_surface
 from orbitwin.surface.occluders import find_occluders
@@ -49,6 +50,7 @@ def pose_parts(
     looks: Sequence[Look],
     read: Callable[[int], np.ndarray],
     seed: int,
+    descend: Descent,
 ) -> Posing:
     """`scene` has the close-ups, and the tracked points as its parts' clouds."""
     joints, views = [part.joint for part in moving], len(looks)
@@ -63,7 +65,7 @@ def pose_parts(
         first = replace(scene, parts=Part.hung_on(joints, clouds, close.chosen, sure[0]))
         first = replace(first, ignore=_wherever_unsure(first, sure[:, close.chosen]))
         backdrop = Backdrop.of(first, np.random.default_rng(seed))
-        sketch = Sketch.of(fit_surface(backdrop, _SKETCH, seed)[0])
+        sketch = Sketch.of(fit_surface(backdrop, _SKETCH, seed, descend)[0])
         comparison = Comparison.of(sketch, seen_vertices(sketch, first), backdrop)
         for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
             joints[index], doubt[index] = _compared(

@@ -1,9 +1,11 @@
 """The terms of the fit that need no rays: a true distance field, smoothness, and known points."""
 
+import math
+
 import numpy as np
 
-from orbitwin.surface import grid
-from orbitwin.threads import WORKERS, f32, in_parallel, kernel
+from orbitwin.surface.grid import RECORD, add, emit, lookup
+from orbitwin.threads import WORKERS, f32, in_parallel, inlined, kernel
 
 u64 = np.uint64
 
@@ -13,38 +15,31 @@ CREASE = 0.07  # curvature, in 1/voxel, beyond which bending costs only in propo
 def add_smoothness(
     values: np.ndarray,
     cells: np.ndarray,
-    eikonal: float,
-    bending: float,
-    colour: float,
+    pressures: np.ndarray,
+    weights: tuple[float, float, float],
     gradient: np.ndarray,
 ) -> float:
-    """Sum over `cells` of eikonal (|grad f| - 1)^2, bending sqrt((Laplace f)^2 + crease^2) and
-    colour |grad c|^2. Adds its gradient to `gradient`."""
+    """Sum over `cells` of (|grad f| - 1)^2, sqrt((Laplace f)^2 + crease^2) and |grad c|^2 by their
+    `weights`, less f times each cell's pressure. Adds its gradient to `gradient`."""
     plane, row = values.shape[1] * values.shape[2], values.shape[2]
     edges = [0, *(cells[len(cells) * k // WORKERS] for k in range(1, WORKERS)), values.size // 4]
-    weights = np.array([eikonal, bending, colour], f32)
+    flat = values.reshape(-1, 4), gradient.reshape(-1, 4)
 
-    def add(slab: int) -> float:
+    def add_slab(slab: int) -> float:
         # Each thread writes only to its own cells, and so also visits those just outside them.
         low, high = int(edges[slab]), int(edges[slab + 1])
-        first, last = np.searchsorted(cells, np.array([low - plane, high + plane], cells.dtype))
+        own = slice(*np.searchsorted(cells, np.array([low - plane, high + plane], cells.dtype)))
         return _smoothness(
-            cells[first:last],
-            low,
-            high,
-            plane,
-            row,
-            weights,
-            values.reshape(-1, 4),
-            gradient.reshape(-1, 4),
+            cells[own], pressures[own], low, high, plane, row, np.array(weights, f32), *flat
         )
 
-    return sum(in_parallel(add, range(WORKERS)))
+    return sum(in_parallel(add_slab, range(WORKERS)))
 
 
 @kernel
 def _smoothness(
     cells: np.ndarray,
+    pressures: np.ndarray,
     low: int,
     high: int,
     plane: int,
@@ -53,51 +48,85 @@ def _smoothness(
     values: np.ndarray,
     gradient: np.ndarray,
 ) -> float:
-    eikonal, bending, colour, loss = weights[0], weights[1], weights[2], 0.0
-    for cell in cells:
-        x0, x1, y0, y1 = (
-            values[u64(cell - plane), 0],
-            values[u64(cell + plane), 0],
-            values[u64(cell - row), 0],
-            values[u64(cell + row), 0],
+    loss = 0.0
+    for n in range(len(cells)):
+        loss += smooth_cell(
+            cells[n], pressures[n], low, high, plane, row, weights, values, gradient
         )
-        z0, z1 = values[u64(cell - 1), 0], values[u64(cell + 1), 0]
-        gx, gy, gz = f32(0.5) * (x1 - x0), f32(0.5) * (y1 - y0), f32(0.5) * (z1 - z0)
-        length = np.sqrt(gx * gx + gy * gy + gz * gz + f32(1e-6))
-        curvature = x0 + x1 + y0 + y1 + z0 + z1 - f32(6) * values[u64(cell), 0]
-        bend = np.sqrt(curvature * curvature + f32(CREASE**2))
-        stretch, flatten = eikonal * (length - f32(1)) / length, bending * curvature / bend
-        own = low <= cell < high
-        cost = eikonal * (length - f32(1)) * (length - f32(1)) + bending * bend
-        for step, slope in (plane, gx), (row, gy), (1, gz):
-            if low <= cell - step < high:
-                gradient[u64(cell - step), 0] += flatten - stretch * slope
-            ahead = low <= cell + step < high
-            if ahead:
-                gradient[u64(cell + step), 0] += flatten + stretch * slope
-            for channel in range(1, 4):
-                change = values[u64(cell + step), channel] - values[u64(cell), channel]
-                cost += colour * change * change
-                if ahead:
-                    gradient[u64(cell + step), channel] += f32(2) * colour * change
-                if own:
-                    gradient[u64(cell), channel] -= f32(2) * colour * change
-        if own:
-            gradient[u64(cell), 0] -= f32(6) * flatten
-            loss += cost
     return loss
 
 
+@inlined
+def smooth_cell(
+    cell: int,
+    pressure: float,
+    low: int,
+    high: int,
+    plane: int,
+    row: int,
+    weights: np.ndarray,
+    values: np.ndarray,
+    gradient: np.ndarray,
+) -> float:
+    """Only the cells from `low` up to `high` get a gradient, or a loss."""
+    eikonal, bending, colour, here = weights[0], weights[1], weights[2], u64(cell)
+    x0, x1 = values[u64(cell - plane), 0], values[u64(cell + plane), 0]
+    y0, y1 = values[u64(cell - row), 0], values[u64(cell + row), 0]
+    z0, z1 = values[u64(cell - 1), 0], values[u64(cell + 1), 0]
+    gx, gy, gz = f32(0.5) * (x1 - x0), f32(0.5) * (y1 - y0), f32(0.5) * (z1 - z0)
+    length = math.sqrt(gx * gx + gy * gy + gz * gz + f32(1e-6))
+    curvature = x0 + x1 + y0 + y1 + z0 + z1 - f32(6) * values[here, 0]
+    bend = math.sqrt(curvature * curvature + f32(CREASE**2))
+    stretch, flatten = eikonal * (length - f32(1)) / length, bending * curvature / bend
+    cost = eikonal * (length - f32(1)) * (length - f32(1)) + bending * bend
+    cost -= pressure * values[here, 0]
+    red, green, blue, pull = f32(0), f32(0), f32(0), f32(2) * colour
+    for axis in range(3):
+        step = plane if axis == 0 else row if axis == 1 else 1
+        slope, ahead = gx if axis == 0 else gy if axis == 1 else gz, u64(cell + step)
+        r, g = values[ahead, 1] - values[here, 1], values[ahead, 2] - values[here, 2]
+        b = values[ahead, 3] - values[here, 3]
+        cost += colour * (r * r + g * g + b * b)
+        red, green, blue = red + r, green + g, blue + b
+        if low <= cell - step < high:
+            add(gradient, cell - step, 0, flatten - stretch * slope)
+        if low <= cell + step < high:
+            add(gradient, cell + step, 0, flatten + stretch * slope)
+            add(gradient, cell + step, 1, pull * r)
+            add(gradient, cell + step, 2, pull * g)
+            add(gradient, cell + step, 3, pull * b)
+    own = low <= cell < high
+    if own:
+        add(gradient, cell, 0, -f32(6) * flatten - pressure)
+        add(gradient, cell, 1, -pull * red)
+        add(gradient, cell, 2, -pull * green)
+        add(gradient, cell, 3, -pull * blue)
+    return cost if own else f32(0)
+
+
+@kernel
 def point_records(
-    values: np.ndarray, points: np.ndarray, least: np.ndarray, most: np.ndarray, weight: float
+    values: np.ndarray, anchors: np.ndarray, weight: float
 ) -> tuple[float, np.ndarray]:
-    """How far the distance at each point lies outside [least, most], and that loss's records.
+    """How far the distance at each anchor (x, y, z, least, most) lies outside its two bounds, and
+    that loss's records.
 
     This is both of AutoRecon's point terms: a point on the object wants |f| within the cloud's
     spacing, and a point on the ground wants f at least its distance from the object.
     """
-    distance = grid.sample(values, points)[:, 0]
-    excess = distance - np.clip(distance, least, most)
-    records = np.zeros((len(points), grid.RECORD), f32)
-    records[:, :3], records[:, 3] = points, weight * np.sign(excess)
-    return weight * float(np.abs(excess).sum()), records[excess != 0]
+    records, loss = np.empty((len(anchors), RECORD), f32), 0.0
+    for n in range(len(anchors)):
+        loss += pull_anchor(n, values, anchors, f32(weight), records)
+    return loss, records
+
+
+@inlined
+def pull_anchor(
+    n: int, values: np.ndarray, anchors: np.ndarray, weight: float, records: np.ndarray
+) -> float:
+    x, y, z = anchors[n, 0], anchors[n, 1], anchors[n, 2]
+    distance = lookup(values, x, y, z)[0]
+    excess = distance - min(max(distance, anchors[n, 3]), anchors[n, 4])
+    pull = weight if excess > 0 else -weight if excess < 0 else f32(0)
+    emit(records, n, (x, y, z), (pull, f32(0), f32(0), f32(0)))
+    return pull * excess

@@ -7,7 +7,7 @@ from skimage.measure import marching_cubes
 
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import transform_points
+from orbitwin.geometry.transforms import transform_grouped
 from orbitwin.surface import grid
 from orbitwin.surface.field import Field
 
@@ -25,7 +25,7 @@ class Sketch:
     def of(field: Field) -> "Sketch":
         cells, faces = marching_cubes(field.values[..., 0], 0)[:2]
         parts = np.searchsorted(field.bounds[1:, 0, 0], cells[:, 0])
-        vertices = cells * field.voxel + field.origins[parts]
+        vertices = (cells * field.voxel + field.origins[parts]).astype(np.float32)
         a, b, c = vertices[faces.T]
         areas = np.zeros_like(vertices)
         np.add.at(areas, faces, np.cross(b - a, c - a)[:, None] / 6)
@@ -35,11 +35,7 @@ class Sketch:
 
     def placed(self, world_from_parts: np.ndarray) -> np.ndarray:
         """The vertices, for the parts' poses [P, 4, 4]."""
-        placed = np.empty(self.vertices.shape, np.float32)
-        for part, pose in enumerate(world_from_parts):
-            own = self.parts == part
-            placed[own] = transform_points(pose, self.vertices[own])
-        return placed
+        return transform_grouped(world_from_parts, self.vertices, self.parts)
 
     def drawn(
         self, world_from_parts: np.ndarray, camera: Camera, shown: np.ndarray | None = None

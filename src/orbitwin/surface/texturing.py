@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 from orbitwin import progress
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import transform_each, unit
+from orbitwin.geometry.transforms import transform_grouped, unit
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.perception import pictures
 from orbitwin.threads import in_parallel, in_ranges, kernel
@@ -65,9 +65,9 @@ def bake(
     tolerance = _DEPTH_TOLERANCE * mesh.scale
 
     def look(view: int) -> tuple[np.ndarray, np.ndarray]:
-        poses = world_from_parts[parts, view]
-        posed = transform_each(poses, vertices)
-        turned = transform_each(poses, vertices + normals) - posed
+        poses = world_from_parts[:, view]
+        posed = transform_grouped(poses, vertices, parts)
+        turned = transform_grouped(poses, vertices + normals, parts) - posed
         hidden = pictures.stretched(occluders[view], cameras[view])
         return _look(posed, faces, turned, cameras[view], read(view), hidden, tolerance)
 
@@ -89,7 +89,7 @@ def bake(
     sums = 1e-4 * texels.blend(corners, np.column_stack([consensus, np.ones(len(vertices))]))
     for view in progress.track(np.flatnonzero(weights.any(1)).tolist(), "baking"):
         camera = cameras[view]
-        posed = transform_each(world_from_parts[parts, view], vertices)
+        posed = transform_grouped(world_from_parts[:, view], vertices, parts)
         local = trimesh.transform_points(posed, camera.camera_from_world)
         lens = np.concatenate([camera.focal, camera.centre, camera.distortion])
         depth = raster.render(posed, faces, camera).depth + np.float32(2 * tolerance)

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample, normalize, pad
 
-from orbitwin.surface import background, neus, priors
-from orbitwin.surface.field import SHEEN_BLOCK
+from orbitwin.surface import contraction, descent, neus, priors
+from orbitwin.surface.grid import SHEEN_BLOCK
 
 
 def lookup(grid: Tensor, points: Tensor) -> Tensor:
@@ -55,16 +55,19 @@ def render_loss(
     distance, owner = torch.where(within, found[..., 0], torch.inf).min(-1)
     colour = found[..., 1:].take_along_dim(owner[..., None, None], 2)[:, :, 0]
 
-    ray, first = torch.arange(len(view)), (distance < softness).int().argmax(1)
+    ray, first = (
+        torch.arange(len(view), device=values.device),
+        (distance < softness).int().argmax(1),
+    )
     heading = direction[ray, owner[ray, first]]
     basis = torch.cat([heading, heading[:, 2:] ** 2 - 1 / 3], 1)
     shine = (lookup(sheen, points[ray, first, owner[ray, first]] / SHEEN_BLOCK) * basis).sum(1)
     difference = gains[view, None, :3] * (colour + shine[:, None, None]) - pixels[:, None, :3]
     unlike = (difference.square().sum(-1) + neus.COLOUR_FLOOR**2).sqrt()
-    off = (t - pixels[:, neus.DEPTH, None]).abs()
-    cost = torch.log1p(unlike / neus.COLOUR_NOISE) + pixels[:, neus.TRUST, None] * off / (
-        off + neus.DEPTH_NOISE
-    )
+    off = t - pixels[:, neus.DEPTH, None]
+    off = off / torch.where(off < 0, pixels[:, neus.FRONT, None], pixels[:, neus.BACK, None])
+    astray = pixels[:, neus.TRUST, None] * off**2 / (off**2 + 1)
+    cost = torch.log1p(unlike / neus.COLOUR_NOISE) + astray
 
     u = (distance / softness).clamp(-1, 1)
     phi = (1 + u) ** 2 * (2 - u) / 4
@@ -74,12 +77,15 @@ def render_loss(
     interval = torch.where(before < 1, (cost + pad(cost, (1, -1))) / 2, cost)
     through = light[:, -1].clamp(neus.BETA_CLAMP, 1 - neus.BETA_CLAMP)
     prior = beta * (through * (1 - through)).log()
-    return (stopped * interval).sum() + (light[:, -1] * pixels[:, neus.MISS] + prior).sum()
+    return ((stopped * interval).sum(1) + light[:, -1] * pixels[:, neus.MISS] + prior) @ pixels[
+        :, neus.WEIGHT
+    ]
 
 
 def smoothness(
-    values: Tensor, cells: np.ndarray, eikonal: float, bending: float, colour: float
+    values: Tensor, cells: np.ndarray, pressures: np.ndarray, weights: tuple[float, float, float]
 ) -> Tensor:
+    eikonal, bending, colour = weights
     ahead = torch.stack([values.roll(-1, axis) for axis in range(3)])
     behind = torch.stack([values.roll(1, axis) for axis in range(3)])
     length = (((ahead - behind)[..., 0] / 2).square().sum(0) + 1e-6).sqrt()
@@ -90,7 +96,9 @@ def smoothness(
         + bending * (curvature**2 + priors.CREASE**2).sqrt()
         + colour * change
     )
-    return cost.flatten()[cells].sum()
+    return cost.flatten()[cells].sum() - values[..., 0].flatten()[cells] @ values.new_tensor(
+        pressures
+    )
 
 
 def point_loss(values: Tensor, points: Tensor, least: Tensor, most: Tensor) -> Tensor:
@@ -98,14 +106,27 @@ def point_loss(values: Tensor, points: Tensor, least: Tensor, most: Tensor) -> T
     return ((least - distance).relu() + (distance - most).relu()).sum()
 
 
+def step_loss(
+    values: Tensor, sheen: Tensor, gains: Tensor, evidence: descent.Evidence, step: descent.Step
+) -> Tensor:
+    """All terms of one step."""
+    rendering = values, evidence.bounds, sheen, gains, step.softness, descent.BETA, step.phase
+    anchors = values.new_tensor(evidence.anchors)
+    return (
+        step.scale * render_loss(evidence.rays, step.batch, *rendering)
+        + step.point_weight * point_loss(values, anchors[:, :3], anchors[:, 3], anchors[:, 4])
+        + smoothness(values, evidence.near.inner, evidence.pressures, step.smoothness)
+    )
+
+
 def background_loss(values: Tensor, rays: Tensor, colours: Tensor, phase: float) -> Tensor:
-    s = (torch.arange(background.SAMPLES).to(values) + phase) / (background.SAMPLES / 2 + 0.1)
-    t = background.ALPHA * torch.where(s < 1, s, 1 / (2 - s))
-    scaled = (rays[:, None, :3] + t[:, None] * rays[:, None, 3:]) / background.ALPHA
+    s = (torch.arange(contraction.SAMPLES).to(values) + phase) / (contraction.SAMPLES / 2 + 0.1)
+    t = contraction.ALPHA * torch.where(s < 1, s, 1 / (2 - s))
+    scaled = (rays[:, None, :3] + t[:, None] * rays[:, None, 3:]) / contraction.ALPHA
     norm = scaled.abs().amax(-1, keepdim=True)
     contracted = torch.where(norm <= 1, scaled, (2 - 1 / norm) * scaled / norm)
     found = lookup(values, (contracted + 2) * (len(values) - 1.01) / 4)
     opacity = pad(found[:, :-1, 0].clamp(0, 1), (0, 1), value=1.0)
     shares = opacity * pad(1 - opacity, (1, -1), value=1.0).cumprod(1)
     difference = (shares[..., None] * found[..., 1:]).sum(1) - colours
-    return (difference.square().sum(1) + background.SMOOTHING**2).sqrt().sum()
+    return (difference.square().sum(1) + contraction.SMOOTHING**2).sqrt().sum()

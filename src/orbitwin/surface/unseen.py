@@ -1,6 +1,7 @@
 """Close the sides that no frame shows with the least surface, like a soap film.
 
-Carving leaves a wedge under every overhang, which no ray can wear away.
+Carving leaves a wedge under every overhang, which no ray can wear away. One that a few frames graze
+may be real, so it is only pressed inwards, and stays where the frames push back.
 """
 
 import numpy as np
@@ -14,9 +15,10 @@ from orbitwin.surface.scene import Scene
 from orbitwin.surface.sketch import Sketch
 from orbitwin.threads import in_parallel
 
-_LEAST_FACING = 0.25
+_LEAST_FACING, _SURE_FACING = 0.25, 0.9
+_UPWARDS = 0.4
 _LEAST_VIEWS = 2
-_WALL = 1  # voxels that stay behind a seen surface
+_WALL, _SURE_WALL = 1, 2  # voxels that stay behind a seen surface
 _ROUNDS = 60
 _BLUR = 1.6  # of the doubled voxels that the film settles on
 
@@ -26,7 +28,34 @@ def retract_unseen(field: Field, scene: Scene) -> None:
     solid = distance < 0
     if not solid.any():
         return
-    kept = solid & ndimage.binary_dilation(_seen(field, scene), np.ones((3, 3, 3)), _WALL)
+    sketch = Sketch.of(field)
+    removed = _outside_film(solid, seen_vertices(sketch, scene), sketch, field, _WALL)
+    changed = ndimage.binary_dilation(removed)
+    smooth = band.WIDTH * (
+        1 - 2 * ndimage.gaussian_filter((solid & ~removed).astype(np.float32), 0.6)
+    )
+    distance[changed] = np.maximum(distance, smooth)[changed]
+
+
+def doubtful_cells(field: Field, scene: Scene) -> np.ndarray:
+    """What the film would lose if only the surface that is seen well held it."""
+    solid, sketch = field.values[..., 0] < 0, Sketch.of(field)
+    removed = _outside_film(
+        solid, seen_vertices(sketch, scene, _SURE_FACING), sketch, field, _SURE_WALL
+    )
+    return ndimage.binary_dilation(removed, iterations=2) & (removed | ~solid)
+
+
+def _outside_film(
+    solid: np.ndarray, held: np.ndarray, sketch: Sketch, field: Field, wall: int
+) -> np.ndarray:
+    """The `solid` cells beyond the least surface that spans the sketch's `held` vertices."""
+    cells, pins = (
+        (sketch.vertices - field.origins[sketch.parts]) / field.voxel,
+        np.zeros_like(solid),
+    )
+    pins[tuple(np.round(cells[held]).astype(int).T)] = True
+    kept = solid & ndimage.maximum_filter(pins, 2 * wall + 1)
     most, least = _halved(solid), _halved(kept)
     film = most
     for _ in range(_ROUNDS):
@@ -35,12 +64,7 @@ def retract_unseen(field: Field, scene: Scene) -> None:
         blurred = ndimage.gaussian_filter(np.maximum(film, least > 0), _BLUR, truncate=3)
         film = np.clip(0.5 + 3 * (blurred - 0.5), least, most)
     within = ndimage.zoom(film, 2, order=1, grid_mode=True, mode="nearest") > 0.4
-    removed = solid & ~kept & ~within
-    changed = ndimage.binary_dilation(removed)
-    smooth = band.WIDTH * (
-        1 - 2 * ndimage.gaussian_filter((solid & ~removed).astype(np.float32), 0.6)
-    )
-    distance[changed] = np.maximum(distance, smooth)[changed]
+    return solid & ~kept & ~within
 
 
 def _halved(mask: np.ndarray) -> np.ndarray:
@@ -48,15 +72,9 @@ def _halved(mask: np.ndarray) -> np.ndarray:
     return mask.reshape(x // 2, 2, y // 2, 2, z // 2, 2).mean((1, 3, 5), np.float32)
 
 
-def _seen(field: Field, scene: Scene) -> np.ndarray:
-    sketch, seen = Sketch.of(field), np.zeros(field.values.shape[:3], bool)
-    cells = (sketch.vertices - field.origins[sketch.parts]) / field.voxel
-    seen[tuple(np.round(cells[seen_vertices(sketch, scene)]).astype(int).T)] = True
-    return seen
-
-
-def seen_vertices(sketch: Sketch, scene: Scene) -> np.ndarray:
-    """Those that face some cameras with nothing between."""
+def seen_vertices(sketch: Sketch, scene: Scene, squarely: float = _LEAST_FACING) -> np.ndarray:
+    """Those that face some cameras with nothing between: `squarely`, unless stereo found them
+    or they face up, as no wedge does."""
     normals = unit(sketch.areas)
 
     def look(view: int) -> np.ndarray:
@@ -69,6 +87,9 @@ def seen_vertices(sketch: Sketch, scene: Scene) -> np.ndarray:
         drawn = raster.rasterise(pixels, depth, sketch.faces, camera.shape).depth
         column, row = camera.nearest_indices(pixels)
         clear = (depth < drawn[row, column] + 2 * sketch.voxel) & ~scene.ignore[view][row, column]
-        return camera.contains(pixels, depth) & clear & (facing > _LEAST_FACING)
+        found = np.abs(scene.views[view].depth[row, column] - depth) < sketch.voxel
+        found &= scene.views[view].support[row, column] >= 2
+        least = np.where(found | (normals[:, 2] > _UPWARDS), _LEAST_FACING, squarely)
+        return camera.contains(pixels, depth) & clear & (facing > least)
 
     return np.sum(list(in_parallel(look, range(len(scene.views)))), 0) >= _LEAST_VIEWS

@@ -1,0 +1,156 @@
+"""Time the fit's steps on a scene of its own, against the PyTorch twin on the same device.
+
+    python benchmarks/fitting.py [--device cuda] [--voxels 340] [--steps 240 160]
+
+It needs only PyTorch, Numba and NumPy, and no installation. The defaults are a standard fit's. The
+scene is a patterned ball in 56 views, and the fit starts from a larger ball. The time covers the
+steps and the band's upkeep; a scan also carves a start and prepares rays, on the CPU.
+"""
+
+import argparse
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
+
+from orbitwin.settings import PRESETS, Quality
+from orbitwin.surface import band, descent, neus, twins
+from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Step, Unknowns
+from orbitwin.surface.grid import BLOCK, Adam
+
+VIEWS = 56
+RADIUS, EYE = 0.42, 2.0  # of the grid's side
+TWIN_TILES = {"cpu": 64, "cuda": 2048}  # it skips no empty space, so a whole batch would not fit
+
+
+def shot(bearing: float, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """A view's [3, 4] warp and its pixels, at 1.5 to a voxel."""
+    rise, width = 0.7 * np.sin(3 * bearing), side * 3 // 2 // neus.TILE * neus.TILE
+    back = np.array([np.cos(bearing) * np.cos(rise), np.sin(bearing) * np.cos(rise), np.sin(rise)])
+    right = np.array([-np.sin(bearing), np.cos(bearing), 0])
+    lens = np.array([[EYE * width, 0, width / 2], [0, EYE * width, width / 2], [0, 0, 1]])
+    warp = np.column_stack([right, np.cross(-back, right), -back]) @ np.linalg.inv(lens)
+    rows, columns = np.indices((width, width)) + 0.5
+    rays = np.dstack([columns, rows, np.ones_like(rows)]) @ warp.T
+    rays /= np.linalg.norm(rays, axis=2, keepdims=True)
+    along = -EYE * rays @ back
+    inside = RADIUS**2 - EYE**2 + along**2
+    depth, hit = along - np.sqrt(np.abs(inside)), inside > 0
+    pixels = np.ones((width, width, 10), np.float32)
+    pixels[..., :3] = hit[..., None] * (
+        0.5 + 0.3 * np.sin(40 * (EYE * back + depth[..., None] * rays))
+    )
+    pixels[..., neus.MISS] = np.where(hit, 3, 0)
+    pixels[..., neus.DEPTH], pixels[..., neus.FAR] = np.where(hit, depth * side, 1e6), np.inf
+    pixels[..., [neus.FRONT, neus.BACK]] = 3
+    return np.column_stack([warp, side * (0.5 + EYE * back)]), pixels
+
+
+def filmed(side: int) -> neus.Rays:
+    warps, pictures = zip(*(shot(2 * np.pi * k / VIEWS, side) for k in range(VIEWS)), strict=True)
+    count = len(pictures[0]) // neus.TILE
+    pixels = np.reshape(pictures, (VIEWS, count, neus.TILE, count, neus.TILE, -1)).swapaxes(2, 3)
+    tiles = np.indices((VIEWS, count, count)).reshape(3, -1).T[:, [0, 2, 1]] * (
+        1,
+        neus.TILE,
+        neus.TILE,
+    )
+    return neus.Rays(
+        np.ascontiguousarray(tiles, np.int32),
+        pixels.reshape(len(tiles), neus.TILE**2, -1),
+        np.array(warps, np.float32)[:, None],
+        np.arange(len(tiles)),
+    )
+
+
+def radii(side: int) -> np.ndarray:
+    return np.linalg.norm(np.indices((side,) * 3, np.float32) - side / 2, axis=0)
+
+
+def doubled(values: np.ndarray) -> np.ndarray:
+    for axis in range(3):
+        values = values.repeat(2, axis)
+        values = (values + np.roll(values, -1, axis)) / 2
+    return values * np.array([2, 1, 1, 1], np.float32)
+
+
+def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Unknowns, Evidence]:
+    """The seconds, the rays drawn, and how it ended. `side` is the first level's."""
+    rng, seconds, drawn = np.random.default_rng(0), 0.0, 0
+    values = np.full((side, side, side, 4), 0.5, np.float32)
+    values[..., 0] = np.clip(radii(side) - (RADIUS + 0.02) * side, -band.WIDTH, band.WIDTH)
+    gains = Adam.over(np.ones((VIEWS, 4), np.float32), 1.0)
+    for level, count in enumerate(steps):
+        values = doubled(values) if level else values
+        rays, bounds = filmed(len(values)), np.array([[(0, 0, 0), values.shape[:3]]])
+        editable = np.pad(np.ones(np.array(values.shape[:3]) - 2, bool), 1)
+        began = time.perf_counter()
+        near = band.rebuild(values, editable)
+        unknowns = Unknowns.over(values, near, gains)
+        for shares in np.array_split(np.arange(count) / count, -(-count // STEPS_PER_BAND)):
+            near = band.rebuild(values, editable, near)
+            unknowns.field.activate(near.cells)
+            calm, anchors = (
+                np.zeros(len(near.inner), np.float32),
+                np.float32([[2, 2, 2, 0, np.inf]]),
+            )
+            evidence = Evidence(rays, bounds, near, calm, anchors)
+            burst = [Step.drawn(evidence, level, done, rng) for done in shares]
+            descend(unknowns, evidence, burst)
+            drawn += sum(len(step.batch) for step in burst) * neus.TILE**2
+        seconds += time.perf_counter() - began
+    return seconds, drawn, unknowns, evidence
+
+
+def twin_rays_a_second(unknowns: Unknowns, evidence: Evidence, device: str) -> float:
+    """Of the rendering loss and its gradient alone, which flatters the twin."""
+    step = Step.drawn(evidence, 1, 0.5, np.random.default_rng(0))
+    step = replace(step, batch=step.batch[:: len(step.batch) // TWIN_TILES[device] + 1])
+    values, sheen, gains = (
+        torch.tensor(own.values, device=device, requires_grad=True)
+        for own in (unknowns.field, unknowns.sheen, unknowns.gains)
+    )
+    constants, times = (step.softness, descent.BETA, step.phase), []
+    for _ in range(3):
+        began = time.perf_counter()
+        twins.render_loss(
+            evidence.rays, step.batch, values, evidence.bounds, sheen, gains, *constants
+        ).backward()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return len(step.batch) * neus.TILE**2 / min(times)
+
+
+def main() -> None:
+    standard = PRESETS[Quality.STANDARD].fit
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("--device", choices=TWIN_TILES, default="cpu")
+    parser.add_argument("--voxels", type=int, default=standard.voxels, help="across the diagonal")
+    parser.add_argument("--steps", type=int, nargs="+", default=standard.steps)
+    options, descend = parser.parse_args(), descent.descend
+    if options.device == "cuda":
+        from orbitwin.surface import gpu
+
+        descend = gpu.descend
+    finest = options.voxels / np.sqrt(3) / (2 * RADIUS)
+    side = max(round(finest / 2 ** (len(options.steps) - 1) / BLOCK), 8) * BLOCK
+    fit(32, [1], descend)  # compiles
+    seconds, rays, unknowns, evidence = fit(side, options.steps, descend)
+    values, skin = unknowns.field.values, evidence.near.skin
+    error = np.abs(values[..., 0] - radii(len(values)) + RADIUS * len(values)).flat[skin].mean()
+    twin = twin_rays_a_second(unknowns, evidence, options.device)
+    print(f"the fit on {options.device}: {seconds:.1f} s, {rays / seconds:,.0f} rays a second")
+    print(f"the twin: {twin:,.0f} rays a second, {rays / seconds / twin:.0f} times slower")
+    print(f"mean error: {error:.2f} voxels")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,75 @@
+"""The CUDA kernels in Numba's simulator, which must be chosen before Numba is imported.
+
+`test_gpu.py` runs this file in a process of its own.
+"""
+
+import copy
+import sys
+
+import numpy as np
+import pytest
+from fields import assert_close, bumpy_balls, random_rays, variable
+
+from orbitwin.surface import band, descent, gpu, twins
+from orbitwin.surface.grid import Adam
+
+
+@pytest.fixture(autouse=True)
+def one_thread_at_a_time(monkeypatch):
+    """Simulated threads are Python's own, and spend minutes queueing for the atomics' lock."""
+    monkeypatch.setattr(gpu, "_BLOCK", 1)
+    sys.setswitchinterval(1e-4)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    rng = np.random.default_rng(0)
+    field, near = bumpy_balls(rng, 2)
+    near = band.Band(near.cells[::61].copy(), near.inner[::43].copy(), near.skin, near.clearance)
+    least = rng.uniform(-2, 2, 60)
+    anchors = np.c_[rng.uniform(2, 24, (60, 3)), least, least + rng.choice([1, np.inf], 60)]
+    pressures = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
+    rays = random_rays(rng, field)
+    evidence = descent.Evidence(rays, field.bounds, near, pressures, np.float32(anchors))
+    gains = Adam.over(rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32), 1.0)
+    unknowns = descent.Unknowns.over(field.values, near, gains)
+    unknowns.sheen.values[:] = rng.normal(0, 0.05, unknowns.sheen.values.shape)
+    step = descent.Step(
+        rays.order[[5, 6, 10, 22, 25, 29]],
+        0.5,
+        1.3,
+        0.4,
+        0.2,
+        (0.3, 0.2, 0.1),
+        (0.2, 0.03, 0.03, 0.03),
+    )
+    return unknowns, evidence, step
+
+
+def test_loss_and_gradients_are_the_twins(problem):
+    unknowns, evidence, step = problem
+    field, sheen = gpu.Mirror.of(unknowns.field), gpu.Mirror.of(unknowns.sheen)
+    fused, gain_gradient = gpu.Terms(evidence).add_gradients(
+        step, field, sheen, unknowns.gains.values
+    )
+
+    variables = [variable(own.values) for own in (unknowns.field, unknowns.sheen, unknowns.gains)]
+    loss = twins.step_loss(*variables, evidence, step)
+    loss.backward()
+
+    assert fused == pytest.approx(loss.item(), rel=1e-4)
+    assert_close(field.gradient.copy_to_host(), variables[0])
+    assert_close(sheen.gradient.copy_to_host(), variables[1])
+    assert_close(gain_gradient, variables[2])
+
+
+def test_two_steps_end_where_the_cpu_ends(problem):
+    unknowns, evidence, step = problem
+    on_cpu, on_gpu = copy.deepcopy(unknowns), copy.deepcopy(unknowns)
+    expected = descent.descend(on_cpu, evidence, [step] * 2)
+    assert gpu.descend(on_gpu, evidence, [step] * 2) == pytest.approx(expected, rel=1e-4)
+    for name in "field", "sheen", "gains":
+        start, cpu, cuda = (getattr(own, name) for own in (unknowns, on_cpu, on_gpu))
+        assert np.abs(cpu.values - start.values).max() > 1e-3
+        np.testing.assert_allclose(cuda.values, cpu.values, atol=2e-4)
+        np.testing.assert_allclose(cuda.moments, cpu.moments, rtol=1e-2, atol=1e-3)
