@@ -10,6 +10,7 @@ from orbitwin.geometry import orbit, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.model import Model
 from orbitwin.motion.observe import FILM_AGAIN
+from orbitwin.perception.pictures import overlaps
 from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.surface.views import CloseUps
 from orbitwin.threads import in_parallel
@@ -20,6 +21,7 @@ _LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
 _GOOD_SEEN_SHARE = 0.6
 _LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
 _LEAST_COVERED = 0.6
+_LEAST_OVERLAP = 0.72
 _HELD_OUT = 16  # one frame in so many
 _LEAST_LIKENESS = 0.35  # of the typical frame's
 
@@ -27,19 +29,19 @@ _LEAST_LIKENESS = 0.35  # of the typical frame's
 @dataclass(frozen=True)
 class Checks:
     arc_deg: float  # of the circle round the object that the cameras span
-    stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh
+    stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh; or 0
     seen_share: float  # of the surface, that some frame shows
     held_out_psnr: float  # decibels, of the model against the frames that were kept out of the fit
     held_out_correlation: float
 
-    def warnings(self) -> list[str]:
-        notes = []
+    def warnings(self, is_held: bool) -> list[str]:
+        notes, lap = [], "Turn it" if is_held else "Walk"
         if self.arc_deg < _GOOD_ARC_DEG:
             notes.append(
                 f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far "
-                "side is guessed. Walk all the way round."
+                f"side is guessed. {lap} all the way round."
             )
-        if self.stereo_agreement < _GOOD_AGREEMENT:
+        if 0 < self.stereo_agreement < _GOOD_AGREEMENT:
             notes.append(
                 f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain "
                 "or glossy parts may be rough; soft, even light helps."
@@ -52,17 +54,26 @@ class Checks:
         if self.seen_share < _GOOD_SEEN_SHARE:
             notes.append(
                 f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour "
-                "are guessed. Add a lap from higher and one from lower."
+                "are guessed. "
+                + (
+                    "Show its other sides too."
+                    if is_held
+                    else "Add a lap from higher and one from lower."
+                )
             )
         return notes
 
 
-def check_arc(cameras: Sequence[Camera]) -> None:
+def has_arc(cameras: Sequence[Camera]) -> bool:
     """`cameras` are in the object frame."""
-    if (arc := orbit.arc_deg(cameras)) < _LEAST_ARC_DEG:
+    return orbit.arc_deg(cameras) >= _LEAST_ARC_DEG
+
+
+def check_arc(cameras: Sequence[Camera]) -> None:
+    if not has_arc(cameras):
         raise ScanError(
-            f"The cameras span only {arc:.0f} degrees round the object, so most of it was never "
-            "seen. Walk all the way round it."
+            f"The cameras span only {orbit.arc_deg(cameras):.0f} degrees round the object, so most "
+            "of it was never seen. Walk all the way round it."
         )
 
 
@@ -80,6 +91,17 @@ def check_whole(drawn: np.ndarray, outlines: np.ndarray) -> None:
         raise ScanError(
             f"The model covers only {share:.0%} of the object in the frames, so its cameras or "
             f"joints are wrong. {FILM_AGAIN}"
+        )
+
+
+def check_outlines(model: Model, cameras: Sequence[Camera], masks: np.ndarray) -> None:
+    """`masks` [V, h, w] are those of a held object, from before there was a model."""
+    size = np.array(masks.shape[:0:-1])
+    drawn = np.array([model.mask(k, camera.at_size(size)) for k, camera in enumerate(cameras)])
+    if (share := np.quantile(overlaps(drawn, masks), 0.4)) < _LEAST_OVERLAP:
+        raise ScanError(
+            f"The model fills only {share:.0%} of the outline that the frames show. The object may "
+            "bend, or have a part that moves. Put it down and walk round it."
         )
 
 
@@ -106,9 +128,9 @@ def check_model(
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
         return int((np.abs(drawn.depth - view.depth) < _TOLERANCE).sum()), int(drawn.covered.sum())
 
-    agreeing, covered = np.sum(list(in_parallel(count, range(len(close.views)))), axis=0)
+    agreeing, covered = np.sum([(0, 0), *in_parallel(count, range(len(close.views)))], axis=0)
     agreement = float(agreeing / max(covered, 1))
-    if agreement < _LEAST_AGREEMENT:
+    if close.views and agreement < _LEAST_AGREEMENT:
         raise ScanError(
             f"Stereo confirms only {agreement:.0%} of the surface in view, too little to trust. "
             "The object may have moved, or be clear or mirror-like. Keep it still and film it in "

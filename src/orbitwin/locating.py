@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 
 from orbitwin import progress
@@ -25,7 +26,10 @@ from orbitwin.discovery.discover import Discovery, discover
 from orbitwin.discovery.picks import Picks
 from orbitwin.errors import ScanError
 from orbitwin.export.report import Report
+from orbitwin.geometry.points import evenly
+from orbitwin.geometry.triangles import Triangles
 from orbitwin.motion.lenses import polished
+from orbitwin.motion.observe import Motion
 from orbitwin.motion.steady import steadied
 from orbitwin.options import Options
 from orbitwin.perception.cloud import Cloud, build_cloud
@@ -33,6 +37,30 @@ from orbitwin.perception.looks import Patches
 from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.store import Store
 from orbitwin.threads import in_background
+
+
+@dataclass(frozen=True)
+class Tool:
+    """A plain tool, whose shape came with its poses."""
+
+    motion: Motion
+    meshes: list[Triangles]
+
+
+@dataclass(frozen=True)
+class Held:
+    masks: np.ndarray  # [V, h, w]: the object
+    holders: np.ndarray  # [V, h, w]: what holds it
+    tool: Tool | None = None
+
+    def beside(self, view: int) -> np.ndarray:
+        """What may not colour the model. Poses are loose enough to take in the background."""
+        return cv2.erode(self.masks[view].astype(np.uint8), np.ones((3, 3))) == 0
+
+    def alone(self, view: int, image: np.ndarray) -> np.ndarray:
+        """The view's picture with all else blanked, since that does not move with the object."""
+        inside = cv2.resize(self.masks[view] * np.uint8(255), image.shape[1::-1]) > 0
+        return np.where(inside[..., None], image, np.uint8(128))
 
 
 @dataclass(frozen=True)
@@ -46,6 +74,7 @@ class Located:
     cloud: Cloud
     found: Discovery
     is_picked: bool  # by the user
+    held: Held | None = None  # for an object that moves against its background
 
 
 @dataclass(frozen=True)
@@ -118,11 +147,15 @@ class Locator:
         report.facts["cameras"] = {"placed": len(solution.placed), "error_px": solution.error_px}
         return solution
 
-    def locate(self, frames: list[Frame], solution: Solution) -> Located:
-        options, cameras = self.options, solution.cameras
+    def reader(self, frames: list[Frame]) -> Callable[[int], np.ndarray]:
+        return lambda view: read_image(self.stages.out, frames[view])
 
-        def read(view: int) -> np.ndarray:
-            return read_image(self.stages.out, frames[view])
+    def locate(self, frames: list[Frame], solution: Solution, held: Held | None = None) -> Located:
+        options, cameras, read = self.options, solution.cameras, self.reader(frames)
+        name = "held-{}" if held else "{}"
+
+        def read_own(view: int) -> np.ndarray:
+            return held.alone(view, read(view)) if held else read(view)
 
         masks = {
             view: mask
@@ -137,14 +170,22 @@ class Locator:
                 )
             picks.pointed.append((cameras[view], point.place_in(frames[view]) * cameras[view].size))
         picks.masks.extend((cameras[view], mask) for view, mask in masks.items())
+        if held:
+            picks = Picks(
+                masks=[
+                    (cameras[k], held.masks[k] | held.holders[k]) for k in evenly(len(frames), 20)
+                ]
+            )
         if options.hints.masks and not masks:
             raise ScanError("No frame with a mask has a camera. Give masks of other frames.")
 
         cloud = self.stages.stage(
-            "cloud",
+            name.format("cloud"),
             Cloud,
             (options.preset.cloud, options.seed),
-            lambda: build_cloud(cameras, read, self.describe, options.preset.cloud, options.seed),
+            lambda: build_cloud(
+                cameras, read_own, self.describe, options.preset.cloud, options.seed
+            ),
         )
         weights = None if options.segmenter in SEGMENTERS else Path(options.segmenter)
 
@@ -163,8 +204,9 @@ class Locator:
             options.up,
             fingerprint(weights) if weights else options.segmenter,
         )
-        found = self.stages.stage("discover", Discovery, settings, find)
+        found = self.stages.stage(name.format("discover"), Discovery, settings, find)
         move = found.object_from_world
+        is_picked = bool(options.hints.points or masks)
         return Located(
-            frames, read, masks, solution.moved(move), cloud.moved(move), found, bool(picks)
+            frames, read, masks, solution.moved(move), cloud.moved(move), found, is_picked, held
         )

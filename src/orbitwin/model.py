@@ -8,7 +8,7 @@ import numpy as np
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_each
-from orbitwin.motion.joints import Joint, world_from_parts
+from orbitwin.motion.joints import Joint, starting_at_zero, world_from_parts
 from orbitwin.perception import pictures
 from orbitwin.surface.texturing import TexturedMesh
 
@@ -30,8 +30,10 @@ class Model:
         return np.array([np.zeros(3), *(joint.pivot for joint in self.joints)])
 
     def in_views(self, views: list[int]) -> "Model":
+        """With its joints at 0 in the first of them."""
         joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
-        return replace(self, joints=joints, occluders=[self.occluders[view] for view in views])
+        occluders = [self.occluders[view] for view in views]
+        return Model(self.in_view(views[0]), starting_at_zero(joints), self.weights, occluders)
 
     def scaled(self, factor: float) -> "Model":
         joints = [

@@ -8,8 +8,9 @@ import numpy as np
 from orbitwin import checks, progress
 from orbitwin.capture.video import Video
 from orbitwin.devices import descent_on
+from orbitwin.errors import ScanError
 from orbitwin.geometry.points import evenly
-from orbitwin.locating import Located, Locator
+from orbitwin.locating import Located, Locator, Tool
 from orbitwin.model import Model
 from orbitwin.motion.joints import world_from_parts
 from orbitwin.motion.leftovers import find_leftovers
@@ -43,10 +44,13 @@ class Modelled:
 class Modeller:
     def __init__(self, locator: Locator, located: Located) -> None:
         self._locator, self._located = locator, located
+        self._held = located.held
         self._options, self._stage = locator.options, locator.stages.stage
         self._cameras, self._descend = located.solution.cameras, descent_on(locator.options.device)
 
     def run(self) -> Modelled:
+        if self._held and self._held.tool:
+            return self._of_tool(self._held.tool, list(self._held.holders))
         motion, cloud = self._motion()
         checks.check_part_count(len(motion.parts), self._options.joints)
         close, scene = self._scene(motion, cloud)
@@ -57,6 +61,13 @@ class Modeller:
         weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, posing.joints)
         model = Model(mesh, posing.joints, weights, posing.occluders)
         return Modelled(model, motion, close, posing.trusted, self._lacks_a_part(model, cloud))
+
+    def _of_tool(self, tool: Tool, holders: list[np.ndarray]) -> Modelled:
+        joints, every = [tool.motion.parts[0].joint], np.ones(len(holders), bool)
+        posing = Posing(joints, every, [], holders)
+        mesh = self._textured(Surfaces(tool.meshes, []), posing, ~checks.held_out(every))
+        model = Model(mesh, joints, np.eye(2)[mesh.parts], holders)
+        return Modelled(model, tool.motion, CloseUps(np.zeros(0, int), [], []), every, False)
 
     def _lacks_a_part(self, model: Model, cloud: Cloud) -> bool:
         """A model that lacks much more than a part is refused."""
@@ -92,12 +103,21 @@ class Modeller:
             return Motion([], self._cameras, found.points), cloud
 
         def observe() -> Motion:
-            tracks = track_object(source, located.frames, self._cameras, cloud.views, found.box)
+            masks = self._held.masks if self._held else None
+            tracks = track_object(
+                source, located.frames, self._cameras, cloud.views, found.box, masks
+            )
             return observe_motion(tracks, located.solution, found, wanted, seed)
 
         motion = self._stage("motion", Motion, wanted, observe)
         cloud, self._cameras = cloud.following(self._cameras, motion.cameras), motion.cameras
-        if motion.parts:
+        if self._held and motion.parts:
+            raise ScanError(
+                "A part moves while the object is carried, which can be followed only for a "
+                "slender tool. Put the object down and walk round it, or use --parts 1 if it is "
+                "rigid."
+            )
+        if motion.parts or self._held:
             return motion, cloud
         # The few frames that have features tell whether the rest are worth a look.
         images = [
@@ -115,13 +135,13 @@ class Modeller:
         located, cameras, settings = self._located, self._cameras, self._options.preset.views
         joints, stretches = [p.joint for p in motion.parts], [p.stretches for p in motion.parts]
         clouds = [motion.still_points, *(part.points for part in motion.parts)]
-        everywhere, found = np.ones(len(cameras), bool), located.found
+        everywhere, found, held = np.ones(len(cameras), bool), located.found, self._held
 
         def cut() -> CloseUps:
             parts = Part.hung_on(joints, clouds, np.arange(len(cameras)), everywhere)
             return close_ups(
                 cameras,
-                located.read,
+                lambda k: held.alone(k, located.read(k)) if held else located.read(k),
                 parts,
                 stretches,
                 cloud.views,
@@ -130,7 +150,7 @@ class Modeller:
             )
 
         close = self._stage("depth", CloseUps, settings, cut)
-        masks = dict(enumerate(motion.masks)) | located.masks
+        masks = dict(enumerate(held.masks if held else motion.masks)) | located.masks
         return close, Scene(
             close.views,
             [np.zeros(view.depth.shape, bool) for view in close.views],
@@ -140,9 +160,12 @@ class Modeller:
             found.scene_points,
             found.spacing,
             [
-                pictures.mask_for(masks[k], cameras[k], view.depth_camera) if k in masks else None
+                pictures.mask_for(masks[k], cameras[k], view.depth_camera, 0.6 if held else 0.25)
+                if k in masks
+                else None
                 for k, view in zip(close.chosen.tolist(), close.views, strict=True)
             ],
+            held is not None,
         )
 
     def _posing(self, motion: Motion, close: CloseUps, scene: Scene) -> Posing:
@@ -161,6 +184,7 @@ class Modeller:
             return self._stage("poses", Posing, (), pose)
         nothing = [np.zeros((1, 1), bool)] * views
         occluders = other_things(located.found, self._cameras) if located.is_picked else nothing
+        occluders = list(self._held.holders) if self._held else occluders
         return Posing([], np.ones(views, bool), [located.found.points], occluders)
 
     def _surfaces(self, scene: Scene) -> Surfaces:
@@ -181,7 +205,7 @@ class Modeller:
                 world_from_parts(posing.joints, len(used))[:, views],
                 [self._cameras[k] for k in views],
                 lambda k: self._located.read(views[k]),
-                [posing.occluders[k] for k in views],
+                [self._held.beside(k) if self._held else posing.occluders[k] for k in views],
                 ~used[views],
                 settings.texture_side,
             )

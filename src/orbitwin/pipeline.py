@@ -4,13 +4,16 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from orbitwin import checks
+from orbitwin import checks, progress
+from orbitwin.capture.key_frames import KeyFrames
 from orbitwin.devices import descent_on
+from orbitwin.errors import ScanError
 from orbitwin.export.nerfstudio import write_transforms
 from orbitwin.export.report import Report
 from orbitwin.export.results import write_results
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
+from orbitwin.holding import Holding
 from orbitwin.locating import Located, Locator
 from orbitwin.modelling import Modelled, Modeller
 from orbitwin.settings import SEGMENTERS, Device, Until
@@ -28,18 +31,17 @@ class Pipeline:
         keys = locator.key_frames(digest, self.report)
         if options.stop is Until.FRAMES:
             return
-        solution = locator.cameras(keys, self.report)
-        frames = [keys.frames[k] for k in solution.placed]
-        if options.stop is Until.CAMERAS:
-            return write_transforms(frames, solution.cameras, None, transforms)
-        located = locator.locate(frames, solution)
+        if (located := self._located(keys)) is None:
+            return
+        frames = located.frames
         self.report.add_discovery(located.found, frames, located.solution.cameras, located.read)
         segmenter = options.segmenter if options.segmenter in SEGMENTERS else "transformer"
         self.report.facts["segmenter"] = "user" if located.is_picked else segmenter
         cameras = self._resized(located, located.solution.cameras, options.size or 1)
-        if options.stop is Until.DISCOVER:
+        if options.stop:
             return write_transforms(frames, cameras, None, transforms)
-        checks.check_arc(cameras)
+        if not located.held:
+            checks.check_arc(cameras)
         if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
             self.report.warnings.append(
                 "Numba finds no CUDA device, so the surface is fitted on the CPU. Install "
@@ -48,6 +50,41 @@ class Pipeline:
         modelled = Modeller(locator, located).run()
         with locator.stages.timed("export"):
             self._export(located, modelled)
+
+    def _located(self, keys: KeyFrames) -> Located | None:
+        """As a thing that stands still or, where that fails, as one that is turned or carried.
+        None if the scan is to stop at the cameras."""
+        locator, report, options = self.locator, self.report, self.locator.options
+        holding, lens, warnings = Holding(locator, keys), None, list(report.warnings)
+        if not options.known and holding.is_fixed:
+            return holding.locate(None, report)
+        try:
+            solution = locator.cameras(keys, report)
+            frames = [keys.frames[k] for k in solution.placed]
+            if options.stop is Until.CAMERAS:
+                write_transforms(
+                    frames, solution.cameras, None, locator.stages.out / "transforms.json"
+                )
+                return None
+            lens = None if solution.fits_loosely else solution.cameras[0]
+            located = locator.locate(frames, solution)
+            if not options.known and holding.is_elsewhere(located):
+                raise ScanError("The object in the middle of the frames does not stand still.")
+            if (
+                not (options.known or checks.has_arc(located.solution.cameras))
+                and holding.shows_a_hand
+            ):
+                checks.check_arc(located.solution.cameras)
+            return located
+        except ScanError as standing:
+            if options.known or not holding.shows_a_hand:
+                raise
+            progress.say("  a hand may be carrying the object; following it as such")
+            report.warnings[:] = warnings
+            try:
+                return holding.locate(lens, report)
+            except ScanError as carried:
+                raise ScanError(f"{standing} If a hand carries it: {carried}") from None
 
     def _resized(self, located: Located, cameras: list[Camera], factor: float) -> list[Camera]:
         """The cameras, once the object frame has grown by `factor`; and the same for the report."""
@@ -63,27 +100,29 @@ class Pipeline:
         model, cameras, trusted = modelled.model, modelled.motion.cameras, modelled.trusted
         frames, report = located.frames, self.report
         report.add_model(model, cameras, located.read)
+        if held := located.held:
+            checks.check_outlines(model, cameras, held.masks)
         verdict = checks.check_model(
             model, modelled.close, cameras, checks.held_out(trusted)[trusted]
         )
         report.facts["checks"] = asdict(verdict)
-        report.warnings += verdict.warnings()
+        report.warnings += verdict.warnings(located.held is not None)
 
+        wrong = np.flatnonzero(trusted)[checks.mismatched_views(model.mesh)]
+        kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
+        report.add_left_out([frames[k] for k in wrong.tolist()])
+        model, frames, cameras = (
+            model.in_views(kept),
+            [frames[k] for k in kept],
+            [cameras[k] for k in kept],
+        )
         factor = (self.locator.options.size or 1) / np.ptp(model.mesh.vertices, axis=0).max()
         model, cameras = model.scaled(factor), self._resized(located, cameras, factor)
         parts = [
             replace(part, joint=joint, pivot_error=factor * part.pivot_error)
             for part, joint in zip(modelled.motion.parts, model.joints, strict=True)
         ]
-        report.add_motion(parts, trusted, frames)
+        report.add_motion(parts, trusted[kept], frames)
         if modelled.lacks_a_part:
             report.add_missing_part()
-        wrong = np.flatnonzero(trusted)[checks.mismatched_views(model.mesh)]
-        kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
-        report.add_left_out([frames[k] for k in wrong.tolist()])
-        write_results(
-            model.in_views(kept),
-            [frames[k] for k in kept],
-            [cameras[k] for k in kept],
-            self.locator.stages.out,
-        )
+        write_results(model, frames, cameras, self.locator.stages.out)

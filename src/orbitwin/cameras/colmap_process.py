@@ -11,13 +11,12 @@ import pycolmap
 
 from orbitwin import store
 from orbitwin.cameras.audit import misplaced
-from orbitwin.cameras.problem import Problem, Solution
+from orbitwin.cameras.problem import USUAL_FOCAL_RATIO, Problem, Solution
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose
 from orbitwin.threads import WORKERS, in_parallel
 
 _DATABASE = "database.db"
-_USUAL_FOCAL_RATIO = 0.7  # of the diagonal: a phone's main camera when it films
 _MIN_POINTS_SEEN = 20
 
 
@@ -46,7 +45,7 @@ def _fill_database(problem: Problem) -> None:
         for view, (lens, size) in enumerate(zip(problem.lenses + 1, problem.sizes, strict=True)):
             sensor = pycolmap.sensor_t(pycolmap.SensorType.CAMERA, lens)
             if lens not in cameras:
-                focal = problem.focals[view] or _USUAL_FOCAL_RATIO * np.hypot(*size)
+                focal = problem.focals[view] or USUAL_FOCAL_RATIO * np.hypot(*size)
                 camera = pycolmap.Camera.create_from_model_name(lens, "SIMPLE_RADIAL", focal, *size)
                 camera.has_prior_focal_length = bool(problem.focals[view])
                 database.write_camera(camera, use_camera_id=True)

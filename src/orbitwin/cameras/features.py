@@ -42,6 +42,22 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     )
 
 
+def detect_within(mask: np.ndarray, image: np.ndarray, count: int, longest_side: int) -> Features:
+    """`mask` may be smaller than the picture. What lies outside it is blanked, or it would enter
+    the descriptors."""
+    inside = cv2.resize(mask.astype(np.uint8), image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    left, top, width, height = cv2.boundingRect(cv2.dilate(inside, np.ones((17, 17))))
+    window = np.s_[top : top + max(height, 16), left : left + max(width, 16)]
+    blanked = np.where(
+        inside[window][..., None], image[window], np.uint8(cv2.mean(image, inside)[:3])
+    )
+    found = detect(blanked, count, longest_side)
+    column, row = found.pixels.astype(int).T
+    kept = cv2.erode(inside[window], np.ones((5, 5)))[row, column] > 0
+    pixels = found.pixels[kept] + np.array([left, top], np.float32)
+    return Features(pixels, found.descriptors[kept], found.central[kept])
+
+
 def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> np.ndarray:
     """The best of each tile in turn, and more near the middle, where the object is.
 

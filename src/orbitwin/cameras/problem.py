@@ -7,6 +7,7 @@ import numpy as np
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points
 
+USUAL_FOCAL_RATIO = 0.7  # of the diagonal: a phone's main camera when it films
 _LOOSE_ERROR = 0.0006  # of the frames' diagonal
 _LEAST_DIAGONAL = 900  # pixels; features are no more exact in a smaller frame
 

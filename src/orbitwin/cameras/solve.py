@@ -44,6 +44,17 @@ def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: in
     return solution
 
 
+def solve_within(
+    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, masks: np.ndarray
+) -> Solution:
+    """Cameras round an object that moves, from the features in its `masks` [V, h, w] alone."""
+    solution = _attempt(keys, out, settings, seed, "both", masks)
+    if len(solution.placed) < _GOOD_SHARE * len(keys.frames):
+        second = _attempt(keys, out, settings, seed, "incremental", masks)
+        solution = max(second, solution, key=lambda found: len(found.placed))
+    return solution
+
+
 def solve_zooming(keys: KeyFrames, out: Path, settings: CameraSettings, seed: int) -> Solution:
     """With a focal length for each frame."""
     frames = [replace(frame, lens=str(frame.source_index)) for frame in keys.frames]
@@ -67,17 +78,26 @@ def _named(frame: Frame) -> str:
 
 
 def _attempt(
-    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, mappers: str
+    keys: KeyFrames,
+    out: Path,
+    settings: CameraSettings,
+    seed: int,
+    mappers: str,
+    masks: np.ndarray | None = None,
 ) -> Solution:
     harder = mappers == "incremental"
     # Photos lie further apart than a video's key frames, and so need more features in common.
     count = settings.features * (1 + harder + (not keys.is_video))
 
-    def detect(frame: Frame) -> tuple[tuple[int, ...], features.Features]:
-        image = read_image(out, frame)
-        return image.shape[1::-1], features.detect(image, count, settings.longest_side)
+    def detect(view: int) -> tuple[tuple[int, ...], features.Features]:
+        image = read_image(out, keys.frames[view])
+        if masks is None:
+            return image.shape[1::-1], features.detect(image, count, settings.longest_side)
+        return image.shape[1::-1], features.detect_within(
+            masks[view], image, count, settings.longest_side
+        )
 
-    detected = in_parallel(detect, keys.frames)
+    detected = in_parallel(detect, range(len(keys.frames)))
     sizes, found = zip(*progress.track(detected, "finding features", len(keys.frames)), strict=True)
     gaps = (1, 2, 3, 4, 6) if harder else (1, 2, 4)
     retrieved = (2 if keys.is_video else 5) * (1 + harder)

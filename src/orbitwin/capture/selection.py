@@ -1,5 +1,7 @@
 """Which frames to keep: sharp ones, evenly spaced by how far the picture has moved."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
@@ -7,6 +9,9 @@ THUMBNAIL = 320
 _STEP = 0.07  # wanted motion between key frames, in picture diagonals
 _LOST = 0.1  # motion put down where nothing could be followed
 _STILL = 0.0007  # less is noise and compression
+_PLAIN = 0.05  # squared detail
+_LEAST_FIXED = 0.3  # of the picture: more than a caption takes
+_CHANGED, _LEAST_CHANGED = 8, 0.003  # grey levels; share of the picture
 
 
 def sharpness(grey: np.ndarray) -> float:
@@ -32,7 +37,16 @@ class Odometer:
 def _motion(before: np.ndarray, after: np.ndarray) -> float:
     if before.shape != after.shape:
         return _LOST
-    corners = cv2.goodFeaturesToTrack(before, 120, 0.005, 12)
+    moved = _motion_within(before, after, None)
+    if moved < _STILL:  # before a fixed camera, only the object moves
+        changed = cv2.blur(cv2.absdiff(before, after), (5, 5)) > _CHANGED
+        if changed.mean() > _LEAST_CHANGED:
+            return max(moved, _motion_within(before, after, changed.astype(np.uint8)))
+    return moved
+
+
+def _motion_within(before: np.ndarray, after: np.ndarray, mask: np.ndarray | None) -> float:
+    corners = cv2.goodFeaturesToTrack(before, 120, 0.005, 12, mask=mask)
     if corners is None:
         return 0.0
     options = {"winSize": (13, 13), "maxLevel": 4}
@@ -65,3 +79,17 @@ def choose(travel: np.ndarray, sharp: np.ndarray, fewest: int, most: int) -> np.
         near = np.flatnonzero(offset <= max(0.35, offset.min()))
         chosen.append(near[np.argmax(sharp[near] * (1 - 0.2 * offset[near]))])
     return np.unique(chosen)
+
+
+def is_fixed(thumbnails: Sequence[np.ndarray]) -> bool:
+    """Whether pattern stays in its place through these grey frames, all over the picture."""
+    if len({grey.shape for grey in thumbnails}) > 1:
+        return False
+    details = np.array(
+        [cv2.Laplacian(cv2.GaussianBlur(grey, (0, 0), 1), cv2.CV_32F) for grey in thumbnails]
+    )
+    lasting, all_told = (
+        cv2.resize(own, (8, 8), interpolation=cv2.INTER_AREA)
+        for own in (details.mean(0) ** 2, (details**2).mean(0))
+    )
+    return bool(np.mean(lasting > 0.8 * all_told + _PLAIN) > _LEAST_FIXED)

@@ -89,7 +89,7 @@ def discover(
             voxel,
         )
     _need_points(chosen.sum())
-    object_from_world = _object_frame(
+    object_from_world = object_frame(
         points[chosen], support, orbit.mean_up(cameras) if up is None else up, cameras[0]
     )
     local = transform_points(object_from_world, points)
@@ -207,7 +207,7 @@ def _grown(points: np.ndarray, seeds: np.ndarray, free: np.ndarray, voxel: float
     return free & np.isin(label, label[seeds & free])
 
 
-def _object_frame(
+def object_frame(
     points: np.ndarray, support: Plane | None, mean_up: np.ndarray, first: Camera
 ) -> np.ndarray:
     axes = axes_around(support.normal if support else mean_up)

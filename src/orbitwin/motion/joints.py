@@ -74,9 +74,8 @@ def carried_by(joints: Sequence[Joint], part: int) -> np.ndarray:
 def starting_at_zero(joints: Sequence[Joint]) -> list[Joint]:
     """The same motion, with values 0 in the first view and each joint's longer way positive."""
     rebased = []
-    for joint, pose in zip(
-        joints, world_from_parts(joints, len(joints[0].values))[1:, 0], strict=True
-    ):
+    firsts = world_from_parts([replace(joint, values=joint.values[:1]) for joint in joints], 1)
+    for joint, pose in zip(joints, firsts[1:, 0], strict=True):
         values = joint.values - joint.values[0]
         sign = 1 if values.max() >= -values.min() else -1
         axis, pivot = sign * pose[:3, :3] @ joint.axis, transform_points(pose, joint.pivot)

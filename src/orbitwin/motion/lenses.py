@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from orbitwin.cameras.problem import Solution
 from orbitwin.geometry import orbit
-from orbitwin.geometry.transforms import compose
+from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.motion.bundle import Bundle, Sightings, adjusted
 
 _LEAST_ZOOM = 0.03  # focusing changes a lens by less
@@ -26,6 +26,22 @@ def polished(solution: Solution, may_zoom: bool) -> Solution:
     if np.ptp(focals) > _LEAST_ZOOM and zooming.error_px < _ZOOM_GAIN * shared.error_px:
         return _adjusted(zooming, zooms=True)
     return shared
+
+
+def unmirrored(solution: Solution) -> Solution:
+    """From afar, an object looks the same as its inside-out twin turning the other way. Both are
+    adjusted, and perspective decides."""
+    middle, flip, cameras = np.median(solution.points, 0), np.array([1, 1, -1]), []
+    for camera in solution.cameras:
+        local = transform_points(camera.camera_from_world, middle)
+        along_ray = np.eye(3) - 2 * np.outer(unit(local), unit(local))
+        rotation = flip[:, None] * camera.world_from_camera[:3, :3] @ along_ray
+        cameras.append(
+            replace(camera, world_from_camera=compose(rotation, middle - rotation @ local))
+        )
+    twin = replace(solution, cameras=cameras, points=middle + flip * (solution.points - middle))
+    both = (polished(polished(own, may_zoom=False), may_zoom=False) for own in (solution, twin))
+    return min(both, key=lambda own: own.error_px)
 
 
 def _adjusted(solution: Solution, zooms: bool) -> Solution:

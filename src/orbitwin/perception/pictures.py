@@ -58,8 +58,13 @@ def stretched(mask: np.ndarray, camera: Camera) -> np.ndarray:
     return cv2.resize(mask * np.uint8(255), camera.size) > 127
 
 
-def mask_for(mask: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
-    """A mask of `camera`'s frame, at any size, as `pinhole` sees it."""
+def mask_for(mask: np.ndarray, camera: Camera, pinhole: Camera, share: float = 0.25) -> np.ndarray:
+    """The pixels of `pinhole` that a mask of `camera`'s frame, at any size, fills to a `share`."""
     if not mask.any():
         return np.zeros(pinhole.shape, bool)
-    return resampled(stretched(mask, camera) * np.uint8(255), camera, pinhole) > 64
+    return resampled(stretched(mask, camera) * np.uint8(255), camera, pinhole) > 256 * share
+
+
+def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """[V]: intersection over union, of masks [V, H, W]."""
+    return (first & second).sum((1, 2)) / np.maximum((first | second).sum((1, 2)), 1)

@@ -66,12 +66,18 @@ class Follower:
                 (correlation > _LEAST_CORRELATION) & (stretch[:, 0] < 2.2) & (stretch[:, 1] > 0.4)
             )
             kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
-            self.names, self._warps, self._patches = (
-                self.names[kept],
-                self._warps[kept],
-                self._patches[kept],
-            )
+            self._keep(kept)
         self._grey = grey
+
+    def keep_within(self, allowed: np.ndarray) -> None:
+        self._keep(allowed[tuple(self._warps[:, ::-1, 2].astype(int).T)] > 0)
+
+    def _keep(self, kept: np.ndarray) -> None:
+        self.names, self._warps, self._patches = (
+            self.names[kept],
+            self._warps[kept],
+            self._patches[kept],
+        )
 
     def add_points(self, allowed: np.ndarray) -> None:
         reach = _RADIUS + 1

@@ -21,6 +21,7 @@ BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
 _MOST_OUTSIDE = 0.1, 0.25  # of the masks: a hand may hide the base in some, a moving part in more
+_MOST_HELD = 0.5
 _FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
 
 
@@ -75,7 +76,15 @@ def _in_masks(places: np.ndarray, scene: Scene, part: int) -> np.ndarray:
         )
         if mask is not None
     ]
-    return share_outside(places, masked) <= _MOST_OUTSIDE[part > 0]
+    inside = share_outside(places, masked) <= _MOST_OUTSIDE[part > 0]
+    if scene.is_cut_out:  # a finger's place is never seen to be empty
+        shown = [
+            (camera, own)
+            for (camera, _), own in zip(masked, scene.masks, strict=True)
+            if own is not None
+        ]
+        inside &= share_outside(places, shown) <= _MOST_HELD
+    return inside
 
 
 def _votes(

@@ -23,6 +23,7 @@ _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
 _LEAST_NOISE = 0.6  # voxels
 _BULGE_NOISE = 5  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.35  # below 1, since stereo spreads the object over its background
+_CUT_OUT = np.array([-1, 3], np.float32)  # of missing a pixel outside and inside a mask
 _MUTED = 0.95  # of a highlight's loss
 _LIKE_BACKDROP = 0.7  # a colour cost
 
@@ -101,8 +102,14 @@ def _tiles(
     rows, columns = neus.TILE * top[:, None] + down, neus.TILE * left[:, None] + across
     wholes, halves = rows * size[0] + columns, rows // grow * depth.shape[1] + columns // grow
     colour = _at(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
-    guesses = [_at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)]
-    miss = neus.colour_cost(unlike_nearest(guesses, colour))
+    if backdrop.scene.is_cut_out:
+        inside = cv2.resize(np.asarray(backdrop.scene.masks[index], np.float32), size)
+        miss = _CUT_OUT[0] + np.ptp(_CUT_OUT) * _at(inside, wholes)
+    else:
+        guesses = [
+            _at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)
+        ]
+        miss = neus.colour_cost(unlike_nearest(guesses, colour))
 
     slopes = camera.slopes()
     x, y = slopes[0, :, 0][columns], slopes[:, 0, 1][rows]

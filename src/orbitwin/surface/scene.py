@@ -27,6 +27,7 @@ class Scene:
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
     masks: list[np.ndarray | None]  # for each view, like `ignore`: the object, if that is known
+    is_cut_out: bool = False  # nothing outside the masks holds still, so they stand in for it
 
     def stands(self, part: int) -> bool:
         """Whether the part rests on the ground throughout."""

@@ -1,7 +1,7 @@
 """Film a stage as a phone would: an uneven walk, lens distortion, drifting exposure, H.264."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import av
@@ -51,6 +51,11 @@ def walk_round(
             )
         )
     return cameras
+
+
+def on_tripod(count: int, size: tuple[int, int]) -> list[Camera]:
+    pose = look_at(np.array([0, -2.0, 0.75]), np.array([0, 0, 0.35]))
+    return [replace(walk_round(1, size)[0], world_from_camera=pose)] * count
 
 
 def shoot(stage: Stage, camera: Camera, frame: int = 0, exposure: float = 1.0) -> Shot:

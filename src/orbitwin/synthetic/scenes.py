@@ -1,6 +1,6 @@
 """Scenes of rounded boxes, whose exact distance field is the truth that tests compare with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -120,6 +120,23 @@ def arm_on_table(frames: int) -> Stage:
         True, np.array([0.0, 1, 0]), np.array([0.3, 0, 0.64]), 0.8 * _swings(frames, 2.5), 1
     )
     return Stage(shapes, joints=(swivel, nod))
+
+
+def toy_in_hand(frames: int) -> Stage:
+    """The robot, held by its legs. The wrist turns it once round, and tips it to and fro."""
+    skin, done = (0.87, 0.62, 0.5), np.arange(frames) / frames
+    hand = (
+        Shape((0, 0, -0.16), (0.06, 0.02, 0.06), 0.09, skin),
+        Shape((0, 0, -0.75), (0, 0, 0.5), 0.11, skin),
+        Shape((0.1, -0.12, 0.02), (0, 0, 0.15), 0.04, skin, (-12, 0, 0)),
+        Shape((0.1, 0.1, 0.04), (0, 0, 0.17), 0.035, skin, (8, 0, 0)),
+    )
+    tip = Joint(True, np.array([1.0, 0, 0]), np.array([0, 0, 0.45]), 0.4 * np.sin(4 * np.pi * done))
+    turn = Joint(True, np.array([0.0, 0, 1]), np.zeros(3), 2 * np.pi * done, 1)
+    toy, holder = (
+        tuple(replace(s, part=2) for s in own) for own in (robot_on_table().shapes, hand)
+    )
+    return Stage(toy, holder, False, (tip, turn))
 
 
 def _swings(frames: int, count: float) -> np.ndarray:
