@@ -1,6 +1,7 @@
 """Scan the captures with default settings and print the tables of docs/benchmarks.md.
 
     python benchmarks/table.py SHARED [--out runs/benchmark] [--only NAME ...] [--no-yardstick]
+                                      [--quality preview]
 
 SHARED holds captures/, score.py and yardstick.py. A capture that already has a result under --out
 is not run again. Run nothing else meanwhile: the times are wall-clock.
@@ -14,6 +15,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import turned
+
 Row = dict[str, Any]
 
 TABLES = {
@@ -21,13 +25,14 @@ TABLES = {
         "chamfer f@0.5 f@1 mask_iou boundary_iou box_iou tilt_deg longest_gap closed photo_psnr "
         "joints_found seconds yardstick peak_mb"
     ),
-    "rendered/chest rendered/laptop rendered/cabinet rendered/stapler": (
+    "rendered/chest rendered/laptop rendered/cabinet rendered/stapler rendered/scissors": (
         "joints_found joints_true types_right axis_deg pivot hinge_rmse slider_rmse chamfer f@1 "
         "part_iou mask_iou longest_gap closed seconds peak_mb"
     ),
+    "made/turned": "chamfer f@1 mask_iou longest_gap closed joints_found seconds peak_mb",
     "real/teddy real/chair real/bulldozer real/plant real/two_toys real/turntable "
-    "real/laptop real/microwave real/tripod_box": (
-        "placed joints_found mask_iou longest_gap closed photo_psnr seconds peak_mb"
+    "real/laptop real/microwave real/scissors real/drawer real/tripod_box": (
+        "placed joints_found mask_iou longest_gap closed photo_psnr steps_deg seconds peak_mb"
     ),
 }
 
@@ -38,11 +43,11 @@ def timed(*command: object) -> tuple[float, int]:
     return round(time.perf_counter() - began), status
 
 
-def measure(shared: Path, capture: Path, out: Path, with_yardstick: bool) -> Row:
+def measure(shared: Path, capture: Path, out: Path, quality: str, with_yardstick: bool) -> Row:
     source = capture / "photos" if (capture / "photos").is_dir() else capture / "video.mp4"
     for stage in out.glob("stages/*.npz"):  # of an interrupted run, which would flatter the time
         stage.unlink()
-    seconds, status = timed("-m", "orbitwin", "scan", source, "-o", out)
+    seconds, status = timed("-m", "orbitwin", "scan", source, "-o", out, "--quality", quality)
     row: Row = {"seconds": seconds, "exit": status}
     if status == 0:
         report = json.loads((out / "report.json").read_text())
@@ -52,12 +57,25 @@ def measure(shared: Path, capture: Path, out: Path, with_yardstick: bool) -> Row
         row |= json.loads(
             subprocess.check_output([sys.executable, shared / "score.py", out, capture])
         )
+        if capture.name == "turntable":
+            row["steps_deg"] = steps_deg(out)
         row |= worst_joints(row.get("joints", []))
     if with_yardstick:
         row["yardstick"] = timed(
             shared / "yardstick.py", source, out.with_name(f"{out.name}-yardstick")
         )[0]
     return row
+
+
+def steps_deg(out: Path) -> str:
+    """The least and the greatest step between neighbouring cameras, on the circle through all."""
+    frames = json.loads((out / "transforms.json").read_text())["frames"]
+    eyes = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3]
+    flat = (eyes - eyes.mean(0)) @ np.linalg.svd(eyes - eyes.mean(0))[2][:2].T
+    centre = np.linalg.lstsq(np.column_stack([2 * flat, np.ones(len(flat))]), (flat**2).sum(1))[0]
+    places = (flat - centre[:2]) @ [1, 1j]
+    steps = np.abs(np.angle(places / np.roll(places, 1), deg=True))
+    return f"{steps.min():.2f} to {steps.max():.2f}"
 
 
 def worst_joints(joints: list[Row]) -> Row:
@@ -99,6 +117,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--only", nargs="+", metavar="NAME", help="such as mug, or real/laptop")
     parser.add_argument("--no-yardstick", action="store_true")
+    parser.add_argument("--quality", default="standard", help="give each its own --out")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
     for names, columns in TABLES.items():
@@ -110,13 +129,11 @@ def main() -> None:
             stored = out.with_suffix(".json")
             if not stored.exists():
                 with_yardstick = "yardstick" in columns and not options.no_yardstick
-                stored.write_text(
-                    json.dumps(
-                        measure(
-                            options.shared, options.shared / "captures" / name, out, with_yardstick
-                        )
-                    )
-                )
+                capture = options.shared / "captures" / name
+                if name == "made/turned":
+                    turned.make_capture(capture := options.out / "turned-capture")
+                row = measure(options.shared, capture, out, options.quality, with_yardstick)
+                stored.write_text(json.dumps(row))
             rows[name] = json.loads(stored.read_text())
         if rows:
             print_table(rows, columns.split())

@@ -8,12 +8,14 @@ from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.model import Model
 from orbitwin.motion import bundle
 from orbitwin.motion.adjust import explain
 from orbitwin.motion.guess import Guess
 from orbitwin.motion.joints import Joint, world_from_parts
 from orbitwin.motion.search import find_joints
 from orbitwin.motion.tracks import Sighting, in_space
+from orbitwin.surface.texturing import TexturedMesh
 from orbitwin.synthetic import film, scenes
 
 VIEWS = 40
@@ -140,3 +142,14 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng):
     np.testing.assert_allclose(
         (ahead - behind).ravel() / 2, by_shared @ step + by_points @ point_step, atol=1e-8
     )
+
+
+def test_a_model_without_its_first_frames_has_its_joints_at_zero_in_the_next(rng):
+    joints = [replace(j, values=rng.normal(size=5)) for j in scenes.arm_on_table(5).joints]
+    vertices, parts, nothing = rng.normal(size=(9, 3)), np.arange(9) % 3, np.zeros(0)
+    mesh = TexturedMesh(vertices, vertices, parts, nothing, nothing, nothing, 1, nothing, nothing)
+    model = Model(mesh, joints, np.eye(3)[parts], [nothing] * 5)
+    later = model.in_views([2, 3, 4])
+    assert [joint.values[0] for joint in later.joints] == [0, 0]
+    for view in range(3):
+        np.testing.assert_allclose(later.in_view(view).vertices, model.in_view(view + 2).vertices)

@@ -11,7 +11,7 @@ from orbitwin.geometry.transforms import compose, transform_points
 from orbitwin.perception import pictures
 from orbitwin.perception.depth import DepthView, measure_depth
 from orbitwin.settings import FitSettings
-from orbitwin.surface import meshing
+from orbitwin.surface import band, meshing
 from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.field import Field, Part
 from orbitwin.surface.fit import fit_surface
@@ -94,3 +94,14 @@ def test_any_field_meshes_to_a_closed_solid_with_no_inner_shell(rng):
     assert mesh.is_volume
     assert mesh.body_count == 1
     assert abs(mesh.bounds[0, 2]) < 0.02
+
+
+def test_thin_walls_are_found_and_thick_ones_are_not():
+    field = Field.empty([Box(np.zeros(3), np.full(3, 24.0))], 1.0, band.WIDTH)
+    x = np.arange(len(field.values))
+    field.values[..., 0] = np.minimum(np.abs(x - 8.5) - 0.9, np.abs(x - 20) - 3.5)[:, None, None]
+    near = band.rebuild(field.values, field.editable())
+    cells = np.unravel_index(
+        near.inner[band.in_thin_walls(field.values, near)], field.values.shape[:3]
+    )
+    assert set(cells[0]) == {8, 9}

@@ -36,6 +36,18 @@ def rebuild(values: np.ndarray, editable: np.ndarray, old: Band | None = None) -
     return Band(cells, inner, skin, _clearance(empty))
 
 
+def in_thin_walls(values: np.ndarray, near: Band) -> np.ndarray:
+    """Positions among the inner cells: those in a wall of one or two voxels."""
+    distance, thin = values.reshape(-1, 4)[:, 0], np.zeros(len(near.skin), bool)
+    for step in values.shape[1] * values.shape[2], values.shape[2], 1:
+        before, further_back, after, further_on = (
+            distance[near.skin + k * step] > 0.3 for k in (-1, -2, 1, 2)
+        )
+        thin |= (before & further_on) | (further_back & after)
+    places = np.searchsorted(near.inner, near.skin[thin])
+    return places[near.inner.take(places, mode="clip") == near.skin[thin]]
+
+
 def _clearance(empty: np.ndarray) -> np.ndarray:
     """Not by SciPy, which a bare GPU machine lacks."""
     rings, clear = np.zeros(empty.shape, np.uint8), empty.copy()

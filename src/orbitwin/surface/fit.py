@@ -24,6 +24,7 @@ from orbitwin.surface.unseen import doubtful_cells, retract_unseen
 # Where object and backdrop explain a pixel about equally, the backdrop has it; more so at first.
 _EMPTINESS = 0.5, 0.25
 _PRESSURE = 0.02  # on what the frames only graze: any evidence outweighs it
+_THICKENING = 0.12  # nothing else keeps the unseen side of a wall from wearing through
 _LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
@@ -96,6 +97,8 @@ def _fit_level(
             rays.pixels[..., neus.MISS] -= _EMPTINESS[level > 0]
         unknowns.field.activate(near.cells)
         pressures = np.float32(_PRESSURE) * doubtful.ravel()[near.inner]
+        if level:
+            pressures[band.in_thin_walls(field.values, near)] = -_THICKENING
         evidence = Evidence(rays, field.bounds, near, pressures, anchors)
         descend(unknowns, evidence, [Step.drawn(evidence, level, done, rng) for done in shares])
 

@@ -139,6 +139,39 @@ def toy_in_hand(frames: int) -> Stage:
     return Stage(toy, holder, False, (tip, turn))
 
 
+def pliers_in_hand(frames: int) -> Stage:
+    """Two crossed, bent bars that open and shut while the wrist tips and turns them."""
+    done, pivot = np.arange(frames) / frames, np.array([0, 0, 0.55])
+    bars = [
+        shape
+        for part, side, colour in ((2, 1, (0.8, 0.1, 0.1)), (3, -1, (0.1, 0.25, 0.8)))
+        for shape in (
+            Shape(
+                (0.05 * side, 0.014 * side, 0.72),
+                (0.02, 0, 0.17),
+                0.012,
+                colour,
+                (0, 16 * side, 0),
+                part,
+            ),
+            Shape(
+                (-0.09 * side, 0.014 * side, 0.42),
+                (0.012, 0, 0.15),
+                0.014,
+                colour,
+                (0, 35 * side, 0),
+                part,
+            ),
+            Shape((-0.18 * side, 0.014 * side, 0.14), (0, 0, 0.17), 0.028, colour, part=part),
+        )
+    ]
+    arm = Shape((-0.18, 0, -0.65), (0, 0, 0.55), 0.09, (0.87, 0.62, 0.5), part=2)
+    tip = Joint(True, np.array([1.0, 0, 0]), pivot, 0.45 * np.sin(2 * np.pi * done))
+    turn = Joint(True, np.array([0.0, 0, 1]), pivot, 1.0 * np.sin(2.6 * np.pi * done - 1), 1)
+    hinge = Joint(True, np.array([0.0, -1, 0]), pivot, 0.55 * _swings(frames, 1.7), 2)
+    return Stage(tuple(bars), (arm,), False, (tip, turn, hinge))
+
+
 def _swings(frames: int, count: float) -> np.ndarray:
     return np.sin(np.pi * count * np.arange(frames) / frames) ** 2
 
