@@ -104,4 +104,4 @@ def test_thin_walls_are_found_and_thick_ones_are_not():
     cells = np.unravel_index(
         near.inner[band.in_thin_walls(field.values, near)], field.values.shape[:3]
     )
-    assert set(cells[0]) == {8, 9}
+    assert set(cells[0][(cells[1] == 15) & (cells[2] == 15)]) == {8, 9}

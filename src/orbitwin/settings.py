@@ -105,9 +105,9 @@ PRESETS = {
     Quality.STANDARD: Preset(
         FrameSettings(60, 140, 1600),
         CameraSettings(2500, 1024),
-        CloudSettings(60, 16),
+        CloudSettings(48, 12),
         ViewSettings(60, 800),
-        FitSettings(340, (240, 160)),
+        FitSettings(340, (264, 128)),
         MeshSettings(40_000, 2048),
     ),
     Quality.HIGH: Preset(
@@ -115,7 +115,7 @@ PRESETS = {
         CameraSettings(4000, 1600),
         CloudSettings(100, 40),
         ViewSettings(100, 1100),
-        FitSettings(520, (240, 200, 200)),
+        FitSettings(480, (480, 280)),
         MeshSettings(120_000, 4096),
     ),
 }

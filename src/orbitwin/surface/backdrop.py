@@ -17,6 +17,7 @@ from orbitwin.surface.scene import Scene, depths_off_ground
 from orbitwin.threads import in_parallel
 
 _GROUND_TEXELS = 1400
+_GLIMPSED = 0.3  # the weight of ground that stereo finds where the field still has the object
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,12 @@ class Backdrop:
             return None
         views = self.scene.views
         weights = [
-            ~(hidden | ignored) * np.where(np.isinf(depth), 1, np.where(depth == 0, 0.2, 0.01))
+            ~ignored
+            * np.where(
+                np.isinf(depth),
+                np.where(hidden, _GLIMPSED, 1),
+                ~hidden * np.where(depth == 0, 0.2, 0.01),
+            )
             for hidden, ignored, depth in zip(covered, self.scene.ignore, self.depths, strict=True)
         ]
         cameras = [view.depth_camera for view in views]

@@ -38,12 +38,13 @@ def rebuild(values: np.ndarray, editable: np.ndarray, old: Band | None = None) -
 
 def in_thin_walls(values: np.ndarray, near: Band) -> np.ndarray:
     """Positions among the inner cells: those in a wall of one or two voxels."""
-    distance, thin = values.reshape(-1, 4)[:, 0], np.zeros(len(near.skin), bool)
+    distance, thin = values.reshape(-1), np.zeros(len(near.skin), bool)
     for step in values.shape[1] * values.shape[2], values.shape[2], 1:
-        before, further_back, after, further_on = (
-            distance[near.skin + k * step] > 0.3 for k in (-1, -2, 1, 2)
+        # Clear on both sides, as the ridge between two pits is not.
+        far_back, back, on, far_on = (
+            distance.take(4 * (near.skin + k * step), mode="clip") > 1.2 for k in (-3, -2, 2, 3)
         )
-        thin |= (before & further_on) | (further_back & after)
+        thin |= (back & far_on) | (far_back & on)
     places = np.searchsorted(near.inner, near.skin[thin])
     return places[near.inner.take(places, mode="clip") == near.skin[thin]]
 

@@ -16,13 +16,13 @@ STEPS_PER_BAND = 8
 # Weights, against a ray loss that is scaled to one ray for each voxel of surface.
 BETA = 0.02
 _EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.6
-_BENDING = 0.003, 0.014  # on the first level, where thin gaps must open, and on the others
+_BENDING = (0.003, 0.007), (0.016, 0.03)  # on the first level, where gaps must open; on others
 _POINTS = 0.3
 _SOFTNESS = 1.4, 0.8  # voxels, at a level's start and end
-_DISTANCE_RATE = 0.3, 0.015  # voxels
+_DISTANCE_RATE = (0.34, 0.02), (0.2, 0.015)  # voxels, likewise
 _COLOUR_RATE = 0.03, 0.008
 SHEEN_RATES, GAIN_RATES = (0.01,) * 4, (0.008,) * 4
-_RAYS_PER_VOXEL = 0.6
+_RAYS_PER_VOXEL = 0.55
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class Step:
             _between(_SOFTNESS, done),
             rng.random(),
             _POINTS * max(1 - 2 * done, 0) * (level == 0),
-            (_EIKONAL, _BENDING[level > 0], _COLOUR_SMOOTHNESS),
-            (_between(_DISTANCE_RATE, done**2), *[_between(_COLOUR_RATE, done)] * 3),
+            (_EIKONAL, _between(_BENDING[level > 0], done**3), _COLOUR_SMOOTHNESS),
+            (_between(_DISTANCE_RATE[level > 0], done**2), *[_between(_COLOUR_RATE, done)] * 3),
         )
 
 

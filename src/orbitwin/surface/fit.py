@@ -22,9 +22,9 @@ from orbitwin.surface.skin import Bone, fit_bones
 from orbitwin.surface.unseen import doubtful_cells, retract_unseen
 
 # Where object and backdrop explain a pixel about equally, the backdrop has it; more so at first.
-_EMPTINESS = 0.5, 0.25
+_EMPTINESS = 0.5, 0.22
 _PRESSURE = 0.02  # on what the frames only graze: any evidence outweighs it
-_THICKENING = 0.12  # nothing else keeps the unseen side of a wall from wearing through
+_THICKENING = 0.08  # nothing else keeps the unseen side of a wall from wearing through
 _LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
