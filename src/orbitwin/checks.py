@@ -94,11 +94,16 @@ def check_whole(drawn: np.ndarray, outlines: np.ndarray) -> None:
         )
 
 
-def check_outlines(model: Model, cameras: Sequence[Camera], masks: np.ndarray) -> None:
-    """`masks` [V, h, w] are those of a held object, from before there was a model."""
+def check_outlines(
+    model: Model, cameras: Sequence[Camera], masks: np.ndarray, stands: bool
+) -> None:
+    """`masks` [V, h, w] are a held object's, from before there was a model. Where it `stands`
+    on a turntable, they may take that in too."""
     size = np.array(masks.shape[:0:-1])
     drawn = np.array([model.mask(k, camera.at_size(size)) for k, camera in enumerate(cameras)])
-    if (share := np.quantile(overlaps(drawn, masks), 0.4)) < _LEAST_OVERLAP:
+    if (
+        share := np.quantile(overlaps(drawn, masks & drawn if stands else masks), 0.4)
+    ) < _LEAST_OVERLAP:
         raise ScanError(
             f"The model fills only {share:.0%} of the outline that the frames show. The object may "
             "bend, or have a part that moves. Put it down and walk round it."

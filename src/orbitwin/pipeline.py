@@ -101,7 +101,7 @@ class Pipeline:
         frames, report = located.frames, self.report
         report.add_model(model, cameras, located.read)
         if held := located.held:
-            checks.check_outlines(model, cameras, held.masks)
+            checks.check_outlines(model, cameras, held.masks, located.found.has_ground)
         verdict = checks.check_model(
             model, modelled.close, cameras, checks.held_out(trusted)[trusted]
         )

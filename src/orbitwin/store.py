@@ -55,6 +55,9 @@ class Store:
             save(path, value, self._key)
         return value
 
+    def forget(self, name: str) -> None:
+        (self.out / STAGES / f"{name}.npz").unlink(missing_ok=True)
+
     def depend_on(self, fact: object) -> None:
         """Make all later stages depend on something that no stage's settings tell."""
         self._key = hashlib.sha256(f"{self._key} {fact!r}".encode()).hexdigest()

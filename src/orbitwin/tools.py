@@ -10,9 +10,10 @@ from orbitwin.cameras.problem import Solution
 from orbitwin.capture.source import Frame
 from orbitwin.devices import descent_on
 from orbitwin.discovery.discover import Discovery, object_frame
+from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import transform_points
+from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.locating import Held, Located, Locator, Tool
 from orbitwin.motion.blob_fit import Fitted
@@ -89,14 +90,12 @@ class ToolFinder:
             meshes[0].vertices,
             transform_points(joint.parent_from_child()[0], meshes[1].vertices),
         ]
-        # It lies flat, with the side up that the first frame shows.
-        up = joint.axis * np.sign(cameras[0].position[2])
-        move = object_frame(np.concatenate(at_first), None, up, cameras[0])
+        move = object_frame(np.concatenate(at_first), None, orbit.mean_up(cameras), cameras[0])
         meshes = [
             Triangles(transform_points(move, own), mesh.faces)
             for own, mesh in zip(at_first, meshes, strict=True)
         ]
-        (joint,) = starting_at_zero([replace(joint, axis=up, pivot=move[:3, 3])])
+        (joint,) = starting_at_zero([replace(joint, axis=unit(move[:3, 2]), pivot=move[:3, 3])])
         solution = replace(Solution.given(cameras), placed=placed).moved(move)
         still, moving = (mesh.vertices[::10] for mesh in meshes)
         part = MovingPart(joint, moving, np.arange(len(placed)), *hinge_errors(fitted), False)

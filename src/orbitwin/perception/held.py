@@ -42,10 +42,8 @@ def cut_out(
     labels = front * (OBJECT + holding.astype(np.uint8))
     if not is_fixed:  # the background shows through holes that no flood reaches
         own, near = labels == OBJECT, _spread(faint, bins) > 0
-        rare = (
-            _density(bins, own) * own.sum()
-            < 0.3 * _density(bins, near & ~own) * (near & ~own).sum()
-        )
+        theirs, others = (_density(bins, side) * side.sum() for side in (own, near & ~own))
+        rare = theirs < 0.3 * others
         labels[own & (_blurred(rare[bins].astype(np.float32)) > 0.5)] = BACKGROUND
     return np.array([_tidied(own) for own in labels])
 
@@ -135,7 +133,7 @@ def _density(
 
 def _odds_beyond(mixed: np.ndarray, pure: np.ndarray) -> np.ndarray:
     """For each colour, the log odds that it is not from the `pure` kind, which is part of a mix."""
-    share = np.quantile(mixed / (pure + 1e-12), 0.5, weights=pure, method="inverted_cdf")
+    share = np.quantile(mixed / (pure + 1e-12), 0.5, weights=pure + 1e-15, method="inverted_cdf")
     rest = np.maximum(mixed - _MARGIN * share * pure, 0)
     return np.clip(np.log((rest + 1e-9) / (share * pure + 1e-8)), -4, 4).astype(np.float32)
 
@@ -182,40 +180,23 @@ def _holding(
     arm = front & (_spread(entries, bins) > 0.5)
     if not arm.any():
         return arm
-    holding = arm
-    by_kind = np.float32(0)
+    holding, by_kind = arm, np.zeros(1, np.float32)
     for _ in range(2):
-        odds = _blurred(
-            front
-            * (
-                by_kind
-                - _odds_beyond(*(_density(bins, own, _SHADING) for own in (front, holding)))[bins]
-            )
-        )
-        holding = np.array(
-            [
-                _touching(own, seed)
-                for own, seed in zip(front & (odds > 0), arm | (by_kind > 2), strict=True)
-            ]
-        )
-        theirs, own = (
-            np.array(
-                [
-                    cv2.resize(
-                        m.astype(np.float32), grids.shape[2:0:-1], interpolation=cv2.INTER_AREA
-                    )
-                    for m in side
-                ]
-            )
-            > 0.3
-            for side in (holding, front & ~holding)
-        )
-        if not (theirs.any() and own.any()):
+        by_hue = _odds_beyond(_density(bins, front, _SHADING), _density(bins, holding, _SHADING))
+        alike = front & (_blurred(front * (by_kind - by_hue[bins])) > 0)
+        holding = np.array(list(map(_touching, alike, arm | (by_kind > 2))))
+        theirs, own = (grids[_patches_of(side, grids)] for side in (holding, front & ~holding))
+        if not (len(theirs) and len(own)):
             break
-        by_kind = _SHARPNESS * _spread(
-            _likeness(grids, grids[theirs], 0.9) - _likeness(grids, grids[own], 0.9), bins
-        )
+        nearer = _likeness(grids, theirs, 0.9) - _likeness(grids, own, 0.9)
+        by_kind = _SHARPNESS * _spread(nearer, bins)
     return holding
+
+
+def _patches_of(masks: np.ndarray, grids: np.ndarray) -> np.ndarray:
+    size = grids.shape[2:0:-1]
+    shares = [cv2.resize(m.astype(np.float32), size, interpolation=cv2.INTER_AREA) for m in masks]
+    return np.array(shares) > 0.3
 
 
 def _touching(mask: np.ndarray, seed: np.ndarray) -> np.ndarray:
@@ -230,9 +211,8 @@ def _tidied(labels: np.ndarray) -> np.ndarray:
     pieces = cv2.connectedComponents(cv2.dilate(own, np.ones((reach, reach))))[1]
     sizes = np.bincount(pieces[own > 0], minlength=pieces.max() + 1)
     small = cv2.connectedComponents(own)[1]
-    is_speck = (sizes < 0.1 * sizes.max())[pieces] | (np.bincount(small.ravel()) < reach**2 / 3)[
-        small
-    ]
+    is_speck = (np.bincount(small.ravel()) < reach**2 / 3)[small]
+    is_speck |= (sizes < 0.1 * sizes.max())[pieces]
     labels[(own > 0) & is_speck] = BACKGROUND
     gaps = cv2.connectedComponents((labels != OBJECT).astype(np.uint8), connectivity=4)[1]
     labels[(np.bincount(gaps.ravel()) < reach**2 / 4)[gaps]] = OBJECT

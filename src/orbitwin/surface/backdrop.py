@@ -25,7 +25,7 @@ class Backdrop:
     scene: Scene
     depths: list[np.ndarray]  # off the ground
     box: Box  # that the object sweeps
-    backgrounds: list[np.ndarray]  # the background's picture in each view, small
+    backgrounds: list[np.ndarray]  # the background's picture in each view, small; or none
 
     @staticmethod
     def of(scene: Scene, rng: np.random.Generator) -> "Backdrop":
@@ -72,7 +72,10 @@ class Backdrop:
         size, small = view.depth_camera.size, view.small_image()
         known = ~(covered | self.scene.ignore[index])
         everywhere = np.ones(known.shape, np.float32)
-        guesses = [np.dstack([cv2.resize(self.backgrounds[index], size), everywhere])]
+        guesses = [
+            np.dstack([cv2.resize(own, size), everywhere])
+            for own in self.backgrounds[index : index + 1]
+        ]
         if ground:
             guesses.append(ground.picture(view.depth_camera))
         # The backdrop lacks gloss and exposure: what it misses round the object goes inwards.

@@ -102,14 +102,11 @@ def _tiles(
     rows, columns = neus.TILE * top[:, None] + down, neus.TILE * left[:, None] + across
     wholes, halves = rows * size[0] + columns, rows // grow * depth.shape[1] + columns // grow
     colour = _at(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
+    guesses = [_at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)]
+    miss = neus.colour_cost(unlike_nearest(guesses, colour)) if guesses else _CUT_OUT[1]
     if backdrop.scene.is_cut_out:
         inside = cv2.resize(np.asarray(backdrop.scene.masks[index], np.float32), size)
-        miss = _CUT_OUT[0] + np.ptp(_CUT_OUT) * _at(inside, wholes)
-    else:
-        guesses = [
-            _at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)
-        ]
-        miss = neus.colour_cost(unlike_nearest(guesses, colour))
+        miss = np.minimum(miss, _CUT_OUT[0] + np.ptp(_CUT_OUT) * _at(inside, wholes))
 
     slopes = camera.slopes()
     x, y = slopes[0, :, 0][columns], slopes[:, 0, 1][rows]
