@@ -170,7 +170,9 @@ class Locator:
                 )
             picks.pointed.append((cameras[view], point.place_in(frames[view]) * cameras[view].size))
         picks.masks.extend((cameras[view], mask) for view, mask in masks.items())
-        if held:
+        if (
+            held and held.holders.any()
+        ):  # else it may stand on a turntable, which the cut leaves out
             picks = Picks(
                 masks=[
                     (cameras[k], held.masks[k] | held.holders[k]) for k in evenly(len(frames), 20)

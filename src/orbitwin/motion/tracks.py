@@ -98,13 +98,13 @@ def track_object(
     Where there are `masks` [V, h, w] of the object, points live only well inside them."""
     follower, sightings = Follower(_SPACING), []
     for view, size in follow(source, frames, cameras[0].size.max(), follower):
+        inside = np.ones(size[::-1], np.uint8)
         if masks is not None:
             inside = cv2.resize(masks[view].astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
             inside = cv2.erode(inside, np.ones((11, 11)))
             follower.keep_within(inside)
-            follower.add_points(inside)
-        elif wide := view_from(cameras[view], wide_views):
-            follower.add_points(_near_object(wide, box, cameras[view].at_size(size)))
+        if wide := view_from(cameras[view], wide_views):
+            follower.add_points(inside & _near_object(wide, box, cameras[view].at_size(size)))
         sightings.append(Sighting(follower.names, follower.pixels / size))
     return in_space(sightings, cameras)[0]
 

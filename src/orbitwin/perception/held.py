@@ -18,6 +18,7 @@ BACKGROUND, OBJECT, HOLDER = range(3)
 _TYPICAL_EDGE = 0.8  # quantile: a kind on less than a fifth of the edge is not the background
 _CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usual ones
 _LEAST_HELD = 0.4  # of the frames, in which a holder reaches the edge
+_LEAST_CROSSING = 0.15
 _SHARPNESS = 20.0  # log odds for a unit of cosine
 _BINS = 24
 _MARGIN = 2.0  # times its usual share, that a known kind may have of a colour
@@ -178,8 +179,10 @@ def _holding(
 ) -> np.ndarray:
     """Of the pixels in `front`, those that are of the arm's hue and kind, and hang on it."""
     arm = front & (_spread(entries, bins) > 0.5)
-    if not arm.any():
-        return arm
+    # An object may come near the frame's edge, but only an arm crosses it.
+    crossing = (front & _edge(front, front.shape[1] // 60)).any((1, 2)).mean()
+    if not arm.any() or crossing < _LEAST_CROSSING:
+        return np.zeros_like(arm)
     holding, by_kind = arm, np.zeros(1, np.float32)
     for _ in range(2):
         by_hue = _odds_beyond(_density(bins, front, _SHADING), _density(bins, holding, _SHADING))
@@ -205,7 +208,10 @@ def _touching(mask: np.ndarray, seed: np.ndarray) -> np.ndarray:
 
 
 def _tidied(labels: np.ndarray) -> np.ndarray:
-    """Less the specks of the object's colour, and the pinholes in it."""
+    """Less the holder's blurred fringe, specks of the object's colour, and pinholes in it."""
+    own, brush = (labels == OBJECT).astype(np.uint8), np.ones((5, 5))
+    thin = own & ~cv2.morphologyEx(own, cv2.MORPH_OPEN, brush)
+    labels[(thin & cv2.dilate((labels == HOLDER).astype(np.uint8), brush)) > 0] = HOLDER
     own = (labels == OBJECT).astype(np.uint8)
     reach = labels.shape[1] // 60
     pieces = cv2.connectedComponents(cv2.dilate(own, np.ones((reach, reach))))[1]

@@ -32,7 +32,7 @@ from orbitwin.surface.scene import Scene
 _STEPS = 96
 # In texels.
 _THINNEST, _GROWTH = 3.0, 5
-_SMOOTHING = 1.5, 1.5, 0.6
+_SMOOTHING = 0.7
 _TOUCH = 5  # an overlap less wide than this is two parts that touch
 
 
@@ -108,7 +108,7 @@ def _scene(
                 nothing,
             )
         )
-        masks.append(pictures.mask_for(labels[view] == OBJECT, camera, small, 0.7))
+        masks.append(pictures.mask_for(labels[view] == OBJECT, camera, small, 0.5))
         holders.append(pictures.mask_for(labels[view] == HOLDER, camera, small))
     return Scene(views, holders, parts, [], False, np.zeros((0, 3)), 1 / TEXELS, masks, True)
 
