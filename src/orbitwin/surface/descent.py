@@ -16,13 +16,39 @@ STEPS_PER_BAND = 8
 # Weights, against a ray loss that is scaled to one ray for each voxel of surface.
 BETA = 0.02
 _EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.6
-_BENDING = (0.003, 0.007), (0.016, 0.03)  # on the first level, where gaps must open; on others
 _POINTS = 0.3
-_SOFTNESS = 1.4, 0.8  # voxels, at a level's start and end
-_DISTANCE_RATE = (0.34, 0.02), (0.2, 0.015)  # voxels, likewise
 _COLOUR_RATE = 0.03, 0.008
 SHEEN_RATES, GAIN_RATES = (0.01,) * 4, (0.008,) * 4
 _RAYS_PER_VOXEL = 0.55
+
+
+@dataclass(frozen=True)
+class Pace:
+    """Of one level. A pair is the value at its start and at its end."""
+
+    bending: tuple[float, float]
+    distance_rate: tuple[float, float]  # voxels
+    softness: tuple[float, float]  # voxels
+    emptiness: float  # where object and backdrop explain a pixel about equally, the backdrop has it
+    least_noise: float  # of a depth, in voxels
+    thickening: float = 0  # outwards, on the unseen side of a wall that would wear through
+    pressure: float = 0  # on what the frames only graze: any evidence outweighs it
+
+    @staticmethod
+    def of(level: int, parts: int) -> "Pace":
+        return (_GENTLE if parts > 1 else _BOLD)[level > 0]
+
+
+# For the first level, where gaps must open, and for the others. Moving parts are thin panels that
+# the frames show from one side, and the bold pace would wear holes in them.
+_BOLD = (
+    Pace((0.003, 0.007), (0.34, 0.02), (1.4, 0.8), 0.5, 0.6, pressure=0.02),
+    Pace((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, 0.6, thickening=0.08),
+)
+_GENTLE = (
+    Pace((0.01, 0.01), (0.2, 0.015), (1.7, 1.0), 0.35, 1.8),
+    Pace((0.022, 0.022), (0.2, 0.015), (1.7, 1.0), 0.1, 1.8),
+)
 
 
 @dataclass(frozen=True)
@@ -61,16 +87,16 @@ class Step:
     @staticmethod
     def drawn(evidence: Evidence, level: int, done: float, rng: np.random.Generator) -> "Step":
         """`done` is the share of the level's steps that have been taken."""
-        voxels = len(evidence.near.skin)
+        voxels, pace = len(evidence.near.skin), Pace.of(level, len(evidence.bounds))
         count = int(_RAYS_PER_VOXEL * voxels / neus.TILE**2) + 500
         return Step(
             evidence.rays.order[np.sort(rng.integers(len(evidence.rays.tiles), size=count))],
             voxels / (count * neus.TILE**2),
-            _between(_SOFTNESS, done),
+            _between(pace.softness, done),
             rng.random(),
             _POINTS * max(1 - 2 * done, 0) * (level == 0),
-            (_EIKONAL, _between(_BENDING[level > 0], done**3), _COLOUR_SMOOTHNESS),
-            (_between(_DISTANCE_RATE[level > 0], done**2), *[_between(_COLOUR_RATE, done)] * 3),
+            (_EIKONAL, _between(pace.bending, done**3), _COLOUR_SMOOTHNESS),
+            (_between(pace.distance_rate, done**2), *[_between(_COLOUR_RATE, done)] * 3),
         )
 
 

@@ -11,7 +11,7 @@ from orbitwin.settings import FitSettings
 from orbitwin.surface import band, descent, neus
 from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.carving import carve
-from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Step, Unknowns
+from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Pace, Step, Unknowns
 from orbitwin.surface.field import Field
 from orbitwin.surface.gloss import Gloss, find_gloss
 from orbitwin.surface.grid import Adam
@@ -21,10 +21,6 @@ from orbitwin.surface.scene import Scene
 from orbitwin.surface.skin import Bone, fit_bones
 from orbitwin.surface.unseen import doubtful_cells, retract_unseen
 
-# Where object and backdrop explain a pixel about equally, the backdrop has it; more so at first.
-_EMPTINESS = 0.5, 0.22
-_PRESSURE = 0.02  # on what the frames only graze: any evidence outweighs it
-_THICKENING = 0.08  # nothing else keeps the unseen side of a wall from wearing through
 _LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
 _FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
 
@@ -73,7 +69,7 @@ def _fit_level(
     rng: np.random.Generator,
     descend: Descent,
 ) -> None:
-    editable, scene = field.editable(), backdrop.scene
+    editable, scene, pace = field.editable(), backdrop.scene, Pace.of(level, len(field.bounds))
     near = band.rebuild(field.values, editable)
     unknowns = Unknowns.over(field.values, near, gains)
     anchors = _anchors(scene, field) if level == 0 else np.zeros((0, 5), np.float32)
@@ -90,15 +86,17 @@ def _fit_level(
             near = band.rebuild(field.values, editable, near)
         _check_surface(len(near.skin) > 0)
         if level == 0 and burst and burst % per_round == 0:
-            doubtful = doubtful_cells(field, scene)
+            doubtful = doubtful_cells(field, scene) if pace.pressure else doubtful
             glosses = find_gloss(field, scene, backdrop.box.diagonal, True)
         if burst % per_round == 0:
             rays = make_rays(backdrop, field, near.skin, shrink, glosses)
-            rays.pixels[..., neus.MISS] -= _EMPTINESS[level > 0]
+            rays.pixels[..., neus.MISS] -= pace.emptiness
+            noises = rays.pixels[..., neus.FRONT : neus.BACK + 1]
+            np.maximum(noises, pace.least_noise, out=noises)
         unknowns.field.activate(near.cells)
-        pressures = np.float32(_PRESSURE) * doubtful.ravel()[near.inner]
-        if level:
-            pressures[band.in_thin_walls(field.values, near)] = -_THICKENING
+        pressures = np.float32(pace.pressure) * doubtful.ravel()[near.inner]
+        if pace.thickening:
+            pressures[band.in_thin_walls(field.values, near)] = -pace.thickening
         evidence = Evidence(rays, field.bounds, near, pressures, anchors)
         descend(unknowns, evidence, [Step.drawn(evidence, level, done, rng) for done in shares])
 

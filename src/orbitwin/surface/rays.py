@@ -20,7 +20,6 @@ from orbitwin.threads import in_parallel
 # Both by a depth's support. The noise is in pixels: about twice the median error of stereo.
 DEPTH_TRUST = np.array([0, 0.4, 0.7, 0.85, 1, 1, 1, 1, 1], np.float32) * 1.5
 _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
-_LEAST_NOISE = 0.6  # voxels
 _BULGE_NOISE = 5  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.35  # below 1, since stereo spreads the object over its background
 _CUT_OUT = np.array([-1, 3], np.float32)  # of missing a pixel outside and inside a mask
@@ -121,7 +120,6 @@ def _tiles(
     occluded = (found > 0) & (found < box_depths.min())
     far = np.where(_at(backdrop.scene.ignore[index], halves) | occluded, 0, far)
     noise = _DEPTH_NOISE[support] * np.float32(backdrop.pixel / voxel)
-    noise = np.maximum(noise, _LEAST_NOISE)
     # What looks like the backdrop is no highlight, but a place where the surface must go.
     weight = 1 - _MUTED * _at(gloss.glare, halves) * np.clip(2 * (miss - _LIKE_BACKDROP), 0, 1)
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
