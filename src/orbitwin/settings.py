@@ -97,7 +97,7 @@ PRESETS = {
     Quality.PREVIEW: Preset(
         FrameSettings(40, 100, 1024),
         CameraSettings(1500, 800),
-        CloudSettings(26, 8),
+        CloudSettings(40, 12),
         ViewSettings(36, 360),
         FitSettings(170, (96, 56)),
         MeshSettings(15_000, 1024),
