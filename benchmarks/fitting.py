@@ -1,6 +1,6 @@
 """Time the fit's steps on a scene of its own, against the PyTorch twin on the same device.
 
-    python benchmarks/fitting.py [--device cuda] [--voxels 340] [--steps 240 160]
+    python benchmarks/fitting.py [--device cuda] [--voxels 340] [--steps 264 128]
 
 It needs only PyTorch, Numba and NumPy, and no installation. The defaults are a standard fit's. The
 scene is a patterned ball in 56 views, and the fit starts from a larger ball. The time covers the

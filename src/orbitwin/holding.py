@@ -11,7 +11,7 @@ import numpy as np
 
 from orbitwin import progress
 from orbitwin.cameras.problem import USUAL_FOCAL_RATIO, Solution
-from orbitwin.cameras.solve import lost_frames_note, solve_within
+from orbitwin.cameras.solve import lost_frames_note, solve_closely
 from orbitwin.capture import selection
 from orbitwin.capture.key_frames import MIN_FRAMES, KeyFrames, image_size, read_image
 from orbitwin.capture.source import fitted_size
@@ -23,7 +23,7 @@ from orbitwin.geometry.points import evenly
 from orbitwin.geometry.raster import outline
 from orbitwin.locating import Held, Located, Locator
 from orbitwin.motion.lenses import unmirrored
-from orbitwin.perception.held import HOLDER, OBJECT, cut_out, held_patches
+from orbitwin.perception.held import BACKGROUND, HOLDER, OBJECT, cut_out, held_patches
 from orbitwin.tools import ToolFinder
 
 _SIDE = 960  # pixels of the labels
@@ -93,7 +93,7 @@ class Holding:
 
         def solve() -> Solution:
             out, settings = self.locator.stages.out, options.preset.cameras
-            solution = solve_within(self.keys, out, settings, options.seed, labels == OBJECT)
+            solution = solve_closely(self.keys, out, settings, options.seed, labels == OBJECT)
             self._check_placed(solution)
             return unmirrored(solution)
 
@@ -135,7 +135,7 @@ class Holding:
         labels = cut_out(tokens, images, pointed, self.is_fixed)
         for own, frame in zip(labels, frames, strict=True):
             if (mask := hints.mask_of(frame, self.locator.source)) is not None:
-                own[own == OBJECT] = 0
+                own[own == OBJECT] = BACKGROUND
                 own[cv2.resize(mask * np.uint8(255), own.shape[::-1]) > 127] = OBJECT
         return labels
 

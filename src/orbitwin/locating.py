@@ -57,10 +57,15 @@ class Held:
         """What may not colour the model. Poses are loose enough to take in the background."""
         return cv2.erode(self.masks[view].astype(np.uint8), np.ones((3, 3))) == 0
 
-    def alone(self, view: int, image: np.ndarray) -> np.ndarray:
-        """The view's picture with all else blanked, since that does not move with the object."""
-        inside = cv2.resize(self.masks[view] * np.uint8(255), image.shape[1::-1]) > 0
-        return np.where(inside[..., None], image, np.uint8(128))
+    def alone(self, read: Callable[[int], np.ndarray]) -> Callable[[int], np.ndarray]:
+        """`read`, with all else blanked, since that does not move with the object."""
+
+        def blanked(view: int) -> np.ndarray:
+            image = read(view)
+            inside = cv2.resize(self.masks[view] * np.uint8(255), image.shape[1::-1]) > 0
+            return np.where(inside[..., None], image, np.uint8(128))
+
+        return blanked
 
 
 @dataclass(frozen=True)
@@ -152,11 +157,7 @@ class Locator:
 
     def locate(self, frames: list[Frame], solution: Solution, held: Held | None = None) -> Located:
         options, cameras, read = self.options, solution.cameras, self.reader(frames)
-        name = "held-{}" if held else "{}"
-
-        def read_own(view: int) -> np.ndarray:
-            return held.alone(view, read(view)) if held else read(view)
-
+        name, read_own = ("held-{}", held.alone(read)) if held else ("{}", read)
         masks = {
             view: mask
             for view, frame in enumerate(frames)
@@ -170,9 +171,8 @@ class Locator:
                 )
             picks.pointed.append((cameras[view], point.place_in(frames[view]) * cameras[view].size))
         picks.masks.extend((cameras[view], mask) for view, mask in masks.items())
-        if (
-            held and held.holders.any()
-        ):  # else it may stand on a turntable, which the cut leaves out
+        # With no holder it may stand on a turntable, which the cut leaves out.
+        if held and held.holders.any():
             picks = Picks(
                 masks=[
                     (cameras[k], held.masks[k] | held.holders[k]) for k in evenly(len(frames), 20)

@@ -141,7 +141,7 @@ class Modeller:
             parts = Part.hung_on(joints, clouds, np.arange(len(cameras)), everywhere)
             return close_ups(
                 cameras,
-                lambda k: held.alone(k, located.read(k)) if held else located.read(k),
+                held.alone(located.read) if held else located.read,
                 parts,
                 stretches,
                 cloud.views,

@@ -34,22 +34,19 @@ def solve_cameras(keys: KeyFrames, out: Path, settings: CameraSettings, seed: in
         if len(solution.placed) == total and not solution.fits_loosely:
             return solution
         progress.say("  small pictures were not enough; looking closer")
-    solution = _attempt(keys, out, settings, seed, "both")
-    if len(solution.placed) < _GOOD_SHARE * total:
-        progress.say(f"  placed {len(solution.placed)} of {total} frames; trying harder")
-        second = _attempt(keys, out, settings, seed, "incremental")
-        solution = max(second, solution, key=lambda found: len(found.placed))
+    solution = solve_closely(keys, out, settings, seed)
     if len(solution.placed) < max(MIN_FRAMES, _LEAST_SHARE * total):
         raise ScanError(f"{lost_frames_note(keys, solution)} {_FILM_AGAIN}")
     return solution
 
 
-def solve_within(
-    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, masks: np.ndarray
+def solve_closely(
+    keys: KeyFrames, out: Path, settings: CameraSettings, seed: int, masks: np.ndarray | None = None
 ) -> Solution:
-    """Cameras round an object that moves, from the features in its `masks` [V, h, w] alone."""
-    solution = _attempt(keys, out, settings, seed, "both", masks)
-    if len(solution.placed) < _GOOD_SHARE * len(keys.frames):
+    """With `masks` [V, h, w], round an object that moves: from the features in them alone."""
+    solution, total = _attempt(keys, out, settings, seed, "both", masks), len(keys.frames)
+    if len(solution.placed) < _GOOD_SHARE * total:
+        progress.say(f"  placed {len(solution.placed)} of {total} frames; trying harder")
         second = _attempt(keys, out, settings, seed, "incremental", masks)
         solution = max(second, solution, key=lambda found: len(found.placed))
     return solution

@@ -46,10 +46,11 @@ def find_tool(
     for _ in range(2):
         outlined = np.array([drawn(fitted.blobs, pose, camera) for pose in fitted.poses])
         cleared = redrawn(labels, images, outlined)
-        outlines = _outlines(cleared == OBJECT, holders, camera)
-        fitted = _refined(fitted, cleared == OBJECT, holders, outlines, times)
+        masks = cleared == OBJECT
+        outlines = _outlines(masks, holders, camera, [_measured(mask)[0] for mask in masks])
+        fitted = _refined(fitted, masks, holders, outlines, times)
     overlap = np.median(overlaps(outlined & ~holders, labels == OBJECT))
-    swing = np.ptp(np.quantile([pose.angle for pose in fitted.poses], [0.05, 0.95]))
+    swing = np.ptp(np.quantile(fitted.joint.values, [0.05, 0.95]))
     rigid = _cost(adjusted(_welded(fitted), outlines, times, 15))
     if overlap < _LEAST_OVERLAP or swing < _LEAST_SWING or rigid < _HINGE_GAIN * _cost(fitted):
         return None
@@ -66,7 +67,7 @@ def hinge_errors(fitted: Fitted) -> tuple[float, float]:
 def _welded(fitted: Fitted) -> Fitted:
     """With no hinge. A rigid thing that is not flat can pass for a flat one that has one."""
     blobs = fitted.blobs
-    centres = blobs.centres(float(np.median([pose.angle for pose in fitted.poses])))
+    centres = blobs.centres(float(np.median(fitted.joint.values)))
     return replace(fitted, blobs=Blobs(np.hstack([centres, blobs.table[:, 3:]]), 0 * blobs.parts))
 
 
@@ -76,7 +77,7 @@ def _searched(
     lengths, stoutness, merits = np.transpose([_measured(mask) for mask in masks])
     if np.median(stoutness) > _STOUTEST:
         return None
-    outlines, starts = _outlines(masks, holders, camera), []
+    outlines, starts = _outlines(masks, holders, camera, lengths.tolist()), []
     # Clutter that touches the tool, or shows through it, makes it look fuller and stouter.
     merits *= np.minimum(np.quantile(stoutness, 0.3) / stoutness, 1) ** 3
     for _ in range(_FIRST_VIEWS):
@@ -122,8 +123,10 @@ def _refined(
     return adjusted(replace(fitted, blobs=blobs), outlines, times, 8)
 
 
-def _outlines(masks: np.ndarray, holders: np.ndarray, camera: Camera) -> list[Outline]:
-    length = float(np.median([_measured(mask)[0] for mask in masks]))
+def _outlines(
+    masks: np.ndarray, holders: np.ndarray, camera: Camera, lengths: list[float]
+) -> list[Outline]:
+    length = float(np.median(lengths))
     return [Outline.of(*pair, camera, length) for pair in zip(masks, holders, strict=True)]
 
 

@@ -12,7 +12,7 @@ from orbitwin.geometry.raster import outline
 from orbitwin.perception import pictures
 from orbitwin.surface.background import fit_background
 from orbitwin.surface.field import swept_points
-from orbitwin.surface.ground import Ground, fit_ground
+from orbitwin.surface.ground import REACH, Ground, fit_ground
 from orbitwin.surface.scene import Scene, depths_off_ground
 from orbitwin.threads import in_parallel
 
@@ -63,7 +63,7 @@ class Backdrop:
         ]
         cameras = [view.depth_camera for view in views]
         images = [view.small_image() for view in views]
-        side = min(_GROUND_TEXELS, 2.8 * self.box.diagonal / self.pixel)
+        side = min(_GROUND_TEXELS, 2 * REACH * self.box.diagonal / self.pixel)
         return fit_ground(images, cameras, weights, self.box, int(side) // shrink)
 
     def guesses(self, index: int, covered: np.ndarray, ground: Ground | None) -> list[np.ndarray]:

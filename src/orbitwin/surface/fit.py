@@ -4,7 +4,6 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from orbitwin import progress
-from orbitwin.errors import ScanError
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.settings import FitSettings
@@ -15,6 +14,7 @@ from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Pace, St
 from orbitwin.surface.field import Field
 from orbitwin.surface.gloss import Gloss, find_gloss
 from orbitwin.surface.grid import Adam
+from orbitwin.surface.meshing import check_surface
 from orbitwin.surface.ownership import share_out, surface_points
 from orbitwin.surface.rays import make_rays
 from orbitwin.surface.scene import Scene
@@ -34,7 +34,7 @@ def fit_surface(
     field = carve(scene, backdrop.depths, diagonal, finest * 2 ** (len(settings.steps) - 1))
     gains = Adam.over(np.ones((len(scene.views), 4), np.float32), 1.0)
     for level, steps in enumerate(settings.steps):
-        _check_surface(field.values[..., 0].min() < 0)
+        check_surface(field.values[..., 0].min() < 0)
         glosses = find_gloss(field, scene, diagonal, level > 0)
         field = field.doubled() if level else field
         _fit_level(field, backdrop, glosses, gains, level, steps, rng, descend)
@@ -84,7 +84,7 @@ def _fit_level(
             near = band.rebuild(field.values, editable)
         elif burst:
             near = band.rebuild(field.values, editable, near)
-        _check_surface(len(near.skin) > 0)
+        check_surface(len(near.skin) > 0)
         if level == 0 and burst and burst % per_round == 0:
             doubtful = doubtful_cells(field, scene) if pace.pressure else doubtful
             glosses = find_gloss(field, scene, backdrop.box.diagonal, True)
@@ -99,13 +99,6 @@ def _fit_level(
             pressures[band.in_thin_walls(field.values, near)] = -pace.thickening
         evidence = Evidence(rays, field.bounds, near, pressures, anchors)
         descend(unknowns, evidence, [Step.drawn(evidence, level, done, rng) for done in shares])
-
-
-def _check_surface(is_left: bool) -> None:
-    if not is_left:
-        raise ScanError(
-            "The frames do not agree on any surface. Keep the object still, and walk round it."
-        )
 
 
 def _anchors(scene: Scene, field: Field) -> np.ndarray:

@@ -178,19 +178,11 @@ class Terms:
 
     def __init__(self, evidence: Evidence) -> None:
         self._rays, near = evidence.rays, evidence.near
-        self._warps, self._bounds, self._clearance, self._cells, self._pressures, self._anchors = (
-            map(
-                cuda.to_device,
-                (
-                    self._rays.grid_from_pixel,
-                    evidence.bounds.astype(f32),
-                    near.clearance,
-                    near.inner,
-                    evidence.pressures,
-                    evidence.anchors,
-                ),
-            )
-        )
+        self._warps = cuda.to_device(evidence.rays.grid_from_pixel)
+        self._bounds = cuda.to_device(evidence.bounds.astype(f32))
+        self._clearance, self._cells = cuda.to_device(near.clearance), cuda.to_device(near.inner)
+        self._pressures = cuda.to_device(evidence.pressures)
+        self._anchors = cuda.to_device(evidence.anchors)
 
     def add_gradients(
         self, step: Step, field: Mirror, sheen: Mirror, gains: np.ndarray

@@ -11,7 +11,7 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.perception import pictures
 from orbitwin.threads import in_parallel
 
-_REACH = 1.4  # box diagonals from its middle
+REACH = 1.4  # box diagonals from its middle
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ def fit_ground(
     side: int,
 ) -> Ground:
     """The mean of the pictures on the plane, with each pixel's `weights`."""
-    texel = 2 * _REACH * box.diagonal / side
-    x, y = box.centre[:2] - _REACH * box.diagonal
+    texel = 2 * REACH * box.diagonal / side
+    x, y = box.centre[:2] - REACH * box.diagonal
     plane_from_texel = np.array([[texel, 0, x], [0, texel, y], [0, 0, 1]])
 
     def spread(view: int) -> np.ndarray:

@@ -54,11 +54,15 @@ def _supported(solid: np.ndarray, points: np.ndarray) -> np.ndarray:
         labels[cells[..., 0], cells[..., 1], cells[..., 2]].ravel(), minlength=count + 1
     )
     votes[0] = 0
-    if not votes.any():
+    check_surface(bool(votes.any()))
+    return (votes >= min(_LEAST_SHARE * votes.sum(), votes.max()))[labels]
+
+
+def check_surface(is_left: bool) -> None:
+    if not is_left:
         raise ScanError(
             "The frames do not agree on any surface. Keep the object still, and walk round it."
         )
-    return (votes >= min(_LEAST_SHARE * votes.sum(), votes.max()))[labels]
 
 
 def within_budget(surfaces: list[Triangles], triangles: int) -> list[Triangles]:

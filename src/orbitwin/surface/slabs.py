@@ -53,10 +53,7 @@ def fit_slabs(
         for own in clouds
     ]
     field = Field.empty(boxes, 1 / TEXELS, band.WIDTH)
-    angles, upper = (
-        [pose.angle for pose in fitted.poses],
-        _upper_part(fitted, filled, images, camera),
-    )
+    angles, upper = fitted.joint.values, _upper_part(fitted, filled, images, camera)
     least = np.full(field.values.shape[:3], band.WIDTH, np.float32)
     for part in 0, 1:
         others = [
