@@ -32,7 +32,8 @@ def test_a_toy_turned_in_a_hand_comes_out_without_the_hand(tmp_path, truth_from)
     stage = scenes.toy_in_hand(40)
     result, cameras = scanned(tmp_path, stage, 40, (640, 480))
     mesh = trimesh.load(result.model, force="mesh")
-    points = transform_points(truth_from(result.out, cameras) @ Z_UP_FROM_GLTF, mesh.sample(20_000))
+    samples = trimesh.sample.sample_surface(mesh, 400_000, seed=0)[0]
+    points = transform_points(truth_from(result.out, cameras) @ Z_UP_FROM_GLTF, samples)
     off_toy, off_hand = stage.distance(points), scenes.Stage(stage.clutter).distance(points)
     assert np.abs(off_toy).mean() < 0.008
     assert np.mean((off_toy > 0.03) & (off_hand < 0.01)) < 0.002
