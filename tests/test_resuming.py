@@ -13,10 +13,14 @@ from orbitwin.synthetic import film
 
 
 @pytest.fixture(scope="module")
-def scan(tmp_path_factory, robot):
-    video = tmp_path_factory.mktemp("resuming") / "clip.mp4"
-    film.write_video(robot, film.walk_round(12, (240, 180), 110), video)
+def video(tmp_path_factory, robot):
+    path = tmp_path_factory.mktemp("resuming") / "clip.mp4"
+    film.write_video(robot, film.walk_round(12, (240, 180), 110), path)
+    return path
 
+
+@pytest.fixture(scope="module")
+def scan(video):
     def start(out, **options):
         command = [sys.executable, "-m", "orbitwin", "scan", video, "-o", out, "--until", "cameras"]
         return subprocess.Popen(
@@ -56,6 +60,23 @@ def test_after_a_signal_the_run_goes_on_to_the_same_result(scan, unbroken, tmp_p
     assert "frames: kept from the last run" in finished(scan(moved))
     assert not list(moved.rglob(".partial*"))
     np.testing.assert_allclose(poses(moved), unbroken, atol=2e-3)
+
+
+def test_ctrl_c_ends_the_command_even_as_a_worker_thread_starts(video, tmp_path):
+    program = """
+import threading
+from orbitwin import cli
+
+def interrupted(thread, start=threading.Thread.start):
+    start(thread)
+    if thread.name.startswith("orbitwin"):
+        raise KeyboardInterrupt
+
+threading.Thread.start = interrupted
+cli.main()
+"""
+    command = [sys.executable, "-c", program, "scan", video, "-o", tmp_path]
+    assert subprocess.run(command, timeout=120).returncode == 130
 
 
 def test_a_full_disk_is_named_and_leaves_no_torn_file(scan, tmp_path):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sys
 import webbrowser
 from pathlib import Path
@@ -11,6 +12,8 @@ import typer
 
 import orbitwin
 from orbitwin.settings import SEGMENTER, Device, Format, Quality, Until
+
+_INTERRUPTED = 130  # the status that Typer gives Ctrl-C
 
 app = typer.Typer(
     help=orbitwin.__doc__,
@@ -229,6 +232,12 @@ def _announce(result: "orbitwin.ScanResult") -> None:
 def main() -> None:
     try:
         app(prog_name="orbitwin")
+    except SystemExit as ending:
+        if ending.code == _INTERRUPTED:
+            # Python would wait for every thread: for a download, or for good if one was starting.
+            sys.stdout.flush()
+            os._exit(_INTERRUPTED)
+        raise
     except orbitwin.OrbitwinError as error:
         typer.echo(f"Error: {error}", err=True)
         sys.exit(error.exit_status)
