@@ -3,6 +3,9 @@
 A trial value costs what the part's pixels cost with it there, less what they cost without it: so
 the part goes where the frame shows something that the rest of the scene does not explain. Viterbi's
 algorithm then picks one shift for each stretch of linked views.
+
+A stretch often shows the far side of a panel, whose thickness the sketch does not know. A wrong
+thickness would be made up for by a wrong shift, so the two are chosen together.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,6 +34,7 @@ _RANGE_COST = 1.0
 _OUTLINE_COST = 0.5  # of leaving the value that the outlines gave
 _POINTS = 3000
 _DEPTH_NOISE = 1.5  # voxels
+_THICKNESSES = np.arange(0, 11, 1.5)  # voxels
 _WORST_COLOUR = 1.7  # highlights, shadows and hands say no more than this
 _WORST_ON_PART = 1.3  # less, since the part's far side has no colour yet
 _CONTRADICTED = 0.4  # share of the part's pixels
@@ -81,26 +85,30 @@ class Comparison:
         """For each view, the shift of joint `index`, and whether the view then contradicts it."""
         joint, main = joints[index], (stretches == 0) & is_tracked
         shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_tracked)
-        score = self._scorer(joints, index)
+        score = self._scorer(joints, index, _THICKNESSES)
         rows = score(joint, [np.zeros(1) if fixed else shifts for fixed in main])
-        costs, against, area = np.stack([np.broadcast_to(row, (3, len(shifts))) for row in rows], 1)
+        shape = 3, len(_THICKNESSES), len(shifts)
+        costs, against, area = np.stack([np.broadcast_to(row, shape) for row in rows], 2)
         unshifted = len(shifts) // 2
         typical = max(
-            -np.median(costs[known, unshifted]), 0.1 * np.median(area[known, unshifted]), 1e-9
+            -np.median(costs[0, known, unshifted]), 0.1 * np.median(area[0, known, unshifted]), 1e-9
         )
         # Beyond the range that was tracked, a part could hide in its parent.
         tried, tracked = joint.values[:, None] + shifts, joint.values[known]
         beyond = np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
         costs = costs / typical + _RANGE_COST * beyond
-        costs[main] = np.where(_SHIFTS == 0, 0, np.inf)
+        costs[:, main] = np.where(_SHIFTS == 0, 0, np.inf)
         costs += _OUTLINE_COST * (not is_tracked) * np.abs(_SHIFTS)
-        path = _smoothest(costs, joint.values / shifts[-1], np.diff(stretches) != 0)
-        against, area = (table[np.arange(len(path)), path] for table in (against, area))
+        views, is_open = np.arange(len(stretches)), np.diff(stretches) != 0
+        paths = [_smoothest(own, joint.values / shifts[-1], is_open) for own in costs]
+        best = np.argmin([own[views, path].sum() for own, path in zip(costs, paths, strict=True)])
+        path = paths[best]
+        against, area = (table[best, views, path] for table in (against, area))
         return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
 
     def realigned(self, joints: Sequence[Joint], index: int) -> Joint:
         """The hinge whose axis, with the best nearby value in each view, costs least."""
-        joint, score = joints[index], self._scorer(joints, index)
+        joint, score = joints[index], self._scorer(joints, index, np.zeros(1))
         across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)
 
         def moved(step: np.ndarray) -> Joint:
@@ -116,10 +124,10 @@ class Comparison:
         return moved(best.x)
 
     def _scorer(
-        self, joints: Sequence[Joint], index: int
+        self, joints: Sequence[Joint], index: int, thicknesses: np.ndarray
     ) -> Callable[[Joint, Sequence[np.ndarray]], list[np.ndarray]]:
-        """Takes a joint in place of this one, and shifts for each view. Gives [3, S] for each: the
-        cost, the pixels against it, and all of the part's pixels."""
+        """Takes a joint in place of this one, and shifts for each view. Gives [3, T, S] for each:
+        the cost, the pixels against it, and all of the part's pixels."""
         sketch, views = self.sketch, self.backdrop.scene.views
         poses, moving = world_from_parts(joints, len(views)), carried_by(joints, index + 1)
         own = np.flatnonzero(moving[sketch.parts])
@@ -140,12 +148,14 @@ class Comparison:
 
         prepared = list(in_parallel(prepare, range(len(views))))
 
+        noise, walls = f32(_DEPTH_NOISE * sketch.voxel), (thicknesses * sketch.voxel).astype(f32)
+
         def score(joint: Joint, shifts: np.ndarray, view: int) -> np.ndarray:
             (points, rest), camera = prepared[view], views[view].depth_camera
             trials = replace(joint, values=joint.values[view] + shifts).parent_from_child()
             trials = camera.camera_from_world @ poses[joint.parent, view] @ trials
             lens = np.concatenate([camera.focal, camera.centre]).astype(f32)
-            return _score(points, trials.astype(f32), lens, rest, f32(_DEPTH_NOISE * sketch.voxel))
+            return _score(points, trials.astype(f32), lens, rest, noise, walls)
 
         return lambda joint, shifts: list(
             in_parallel(lambda k: score(joint, shifts[k], k), range(len(views)))
@@ -190,16 +200,17 @@ def _colour_cost(unlike: np.ndarray) -> np.ndarray:
 
 @kernel
 def _score(
-    points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float
+    points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float, walls: np.ndarray
 ) -> np.ndarray:
     """Each of the `points` (place, area, colour, slack) counts for the pixels that it covers."""
-    sums = np.zeros((3, len(poses)))
+    sums = np.zeros((3, len(walls), len(poses)))
     for k in range(len(poses)):
         for n in range(len(points)):
             x, y, z = turned(poses, k, (points[n, 0], points[n, 1], points[n, 2]))
             x, y, z = x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
             ax, ay, az = turned(poses, k, (points[n, 3], points[n, 4], points[n, 5]))
-            pixels = -(ax * x + ay * y + az * z) * lens[0] * lens[1] / (z * z * z)
+            facing = -(ax * x + ay * y + az * z)
+            pixels = facing * lens[0] * lens[1] / (z * z * z)
             u, v = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3]
             if not (z > 0 and pixels > 0 and 0 <= u < rest.shape[1] and 0 <= v < rest.shape[0]):
                 continue
@@ -209,11 +220,16 @@ def _score(
             unlike = f32(neus.COLOUR_FLOOR**2)
             for channel in range(3):
                 unlike += (points[n, 6 + channel] - rest[i, j, channel]) ** 2
-            off = z - rest[i, j, 3]
-            off = abs(off - f32(0.8) * min(max(off, f32(0)), points[n, 9]))
-            cost = min(np.log(f32(1) + np.sqrt(unlike) / f32(neus.COLOUR_NOISE)), _WORST_ON_PART)
-            cost += rest[i, j, 4] * off / (off + noise) - rest[i, j, 6]
-            sums[0, k] += pixels * cost
-            sums[1, k] += pixels * (cost > 0.6)
-            sums[2, k] += pixels
+            colour = np.log(f32(1) + np.sqrt(unlike) / f32(neus.COLOUR_NOISE))
+            colour = min(colour, f32(_WORST_ON_PART)) - rest[i, j, 6]
+            slack = points[n, 9]
+            # How much nearer an unseen side comes for each unit of thickness.
+            slant = np.sqrt(ax * ax + ay * ay + az * az) * z / facing if slack > noise else f32(0)
+            for t in range(len(walls)):
+                off = z - slant * walls[t] - rest[i, j, 3]
+                off = abs(off - f32(0.8) * min(max(off, f32(0)), max(slack - walls[t], f32(0))))
+                cost = colour + rest[i, j, 4] * off / (off + noise)
+                sums[0, t, k] += pixels * cost
+                sums[1, t, k] += pixels * (cost > 0.6)
+                sums[2, t, k] += pixels
     return sums
