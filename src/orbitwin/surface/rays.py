@@ -23,6 +23,7 @@ _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
 _BULGE_NOISE = 5  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.35  # below 1, since stereo spreads the object over its background
 _CUT_OUT = np.array([-1, 3], np.float32)  # of missing a pixel outside and inside a mask
+_HELD_WEIGHT = 0.1
 _MUTED = 0.95  # of a highlight's loss
 _LIKE_BACKDROP = 0.7  # a colour cost
 
@@ -118,10 +119,15 @@ def _tiles(
     miss += _DEPTH_CLAIM * trust * (found < box_depths.max())
     far = _at(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
     occluded = (found > 0) & (found < box_depths.min())
-    far = np.where(_at(backdrop.scene.ignore[index], halves) | occluded, 0, far)
+    ignored = _at(backdrop.scene.ignore[index], halves)
+    far = np.where(ignored | occluded, 0, far)
     noise = _DEPTH_NOISE[support] * np.float32(backdrop.pixel / voxel)
     # What looks like the backdrop is no highlight, but a place where the surface must go.
     weight = 1 - _MUTED * _at(gloss.glare, halves) * np.clip(2 * (miss - _LIKE_BACKDROP), 0, 1)
+    if backdrop.scene.is_cut_out:
+        # No frame shows a finger's place to be empty, so the holder counts faintly as background.
+        far, weight = np.where(ignored, np.inf, far), np.where(ignored, _HELD_WEIGHT, weight)
+        miss, trust = np.where(ignored, _CUT_OUT[0], miss), trust * ~ignored
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
     noises = noise * (1 + _BULGE_NOISE * _at(gloss.bulge, halves)), noise
     pixels = np.dstack([colour, miss, *distances, weight, *noises])
