@@ -1,10 +1,11 @@
 """Scan the captures with default settings and print the tables of docs/benchmarks.md.
 
     python benchmarks/table.py SHARED [--out runs/benchmark] [--only NAME ...] [--no-yardstick]
-                                      [--quality preview]
+                                      [--quality preview] [--no-peer]
 
 SHARED holds captures/, score.py and yardstick.py. A capture that already has a result under --out
-is not run again. Run nothing else meanwhile: the times are wall-clock.
+is not run again. Run nothing else meanwhile: the times are wall-clock. If the programs of
+OpenMVS are on the PATH, it is run wherever the yardstick is.
 """
 
 import argparse
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import openmvs
 import turned
 
 Row = dict[str, Any]
@@ -23,7 +25,7 @@ Row = dict[str, Any]
 TABLES = {
     "rendered/biplane rendered/mustard rendered/drill rendered/mug": (
         "chamfer f@0.5 f@1 mask_iou boundary_iou box_iou tilt_deg longest_gap closed photo_psnr "
-        "joints_found seconds yardstick peak_mb"
+        "joints_found seconds yardstick peak_mb peer_chamfer peer_f@0.5 peer_seconds"
     ),
     "rendered/chest rendered/laptop rendered/cabinet rendered/stapler rendered/scissors": (
         "joints_found joints_true types_right axis_deg pivot hinge_rmse slider_rmse chamfer f@1 "
@@ -43,6 +45,10 @@ def timed(*command: object) -> tuple[float, int]:
     return round(time.perf_counter() - began), status
 
 
+def scored(shared: Path, out: Path, capture: Path) -> Row:
+    return json.loads(subprocess.check_output([sys.executable, shared / "score.py", out, capture]))
+
+
 def measure(shared: Path, capture: Path, out: Path, quality: str, with_yardstick: bool) -> Row:
     source = capture / "photos" if (capture / "photos").is_dir() else capture / "video.mp4"
     for stage in out.glob("stages/*.npz"):  # of an interrupted run, which would flatter the time
@@ -54,17 +60,24 @@ def measure(shared: Path, capture: Path, out: Path, quality: str, with_yardstick
         row["joints_found"] = len(report["joints"])
         row["peak_mb"] = report["peak_memory_mb"]
         row["placed"] = f"{report['cameras']['placed']} of {report['frames']['key']}"
-        row |= json.loads(
-            subprocess.check_output([sys.executable, shared / "score.py", out, capture])
-        )
+        row |= scored(shared, out, capture)
         if capture.name == "turntable":
             row["steps_deg"] = steps_deg(out)
         row |= worst_joints(row.get("joints", []))
     if with_yardstick:
-        row["yardstick"] = timed(
-            shared / "yardstick.py", source, out.with_name(f"{out.name}-yardstick")
-        )[0]
+        row["yardstick"] = timed(shared / "yardstick.py", source, beside(out, "yardstick"))[0]
     return row
+
+
+def measure_peer(shared: Path, capture: Path, out: Path, yardstick_seconds: float) -> Row:
+    seconds = openmvs.run(beside(out, "yardstick"), capture / "truth", beside(out, "openmvs"))
+    scores = scored(shared, beside(out, "openmvs"), capture)
+    row = {f"peer_{name}": scores[name] for name in ("chamfer", "f@0.5")}
+    return row | {"peer_seconds": round(yardstick_seconds + seconds)}
+
+
+def beside(out: Path, tool: str) -> Path:
+    return out.with_name(f"{out.name}-{tool}")
 
 
 def steps_deg(out: Path) -> str:
@@ -117,6 +130,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--only", nargs="+", metavar="NAME", help="such as mug, or real/laptop")
     parser.add_argument("--no-yardstick", action="store_true")
+    parser.add_argument("--no-peer", action="store_true", help="leave OpenMVS out")
     parser.add_argument("--quality", default="standard", help="give each its own --out")
     options = parser.parse_args()
     options.out.mkdir(parents=True, exist_ok=True)
@@ -133,6 +147,8 @@ def main() -> None:
                 if name == "made/turned":
                     turned.make_capture(capture := options.out / "turned-capture")
                 row = measure(options.shared, capture, out, options.quality, with_yardstick)
+                if with_yardstick and openmvs.is_installed() and not options.no_peer:
+                    row |= measure_peer(options.shared, capture, out, row["yardstick"])
                 stored.write_text(json.dumps(row))
             rows[name] = json.loads(stored.read_text())
         if rows:

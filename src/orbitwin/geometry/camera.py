@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.geometry.transforms import unit
 
 
 @dataclass(frozen=True)
@@ -49,19 +49,22 @@ class Camera:
 
     def project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pixels [N, 2] and depths [N] of world points."""
-        local = transform_points(self.camera_from_world.astype(points.dtype), points)
-        depth = local[:, 2]
-        slope = local[:, :2] / np.maximum(depth, 1e-9)[:, None]
+        # A row for each coordinate, which NumPy works through several times as fast.
+        pose = self.camera_from_world.astype(points.dtype)
+        local = pose[:3, :3] @ points.T
+        local += pose[:3, 3:]
+        slope, depth = local[:2], local[2]
+        slope /= np.maximum(depth, 1e-9)
         if self.distortion.any():
             # Far outside the picture the polynomial turns back, and would fold points into it.
             corner = float(((self.size / self.focal) ** 2).sum() / 4)
-            r2 = np.minimum(slope[:, 0] ** 2 + slope[:, 1] ** 2, 1.5 * corner)
-            shift = self._tangential_shift(slope)
-            slope *= (1 + r2 * (self.radial[0] + r2 * self.radial[1]))[:, None]
-            slope += shift
-        slope *= self.focal
-        slope += self.centre
-        return slope, depth
+            r2 = np.minimum(slope[0] ** 2 + slope[1] ** 2, 1.5 * corner)
+            shift = self._tangential_shift(slope.T)
+            slope *= 1 + r2 * (self.radial[0] + r2 * self.radial[1])
+            slope += np.transpose(shift)
+        slope *= self.focal.astype(slope.dtype)[:, None]
+        slope += self.centre.astype(slope.dtype)[:, None]
+        return np.stack(list(slope), 1), depth
 
     def contains(self, pixels: np.ndarray, depth: np.ndarray) -> np.ndarray:
         x, y = pixels.T
@@ -69,7 +72,7 @@ class Camera:
 
     def nearest_indices(self, pixels: np.ndarray) -> np.ndarray:
         """[2, N]: the column and row of each of `pixels`, or of the nearest pixel in the frame."""
-        return np.clip(pixels, 0, self.size - 1).astype(int).T
+        return np.array([np.clip(pixels[:, k], 0, int(self.size[k]) - 1) for k in range(2)], int)
 
     def slopes(self) -> np.ndarray:
         """[H, W, 3]: each pixel's ray at depth 1, in the camera's frame."""

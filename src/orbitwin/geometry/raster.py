@@ -22,7 +22,7 @@ class Raster:
     def blend(self, faces: np.ndarray, values: np.ndarray) -> np.ndarray:
         """The vertices' `values` [N, C] at the covered pixels, in their order."""
         covered = self.covered
-        corners = values.astype(np.float32)[faces[self.face[covered]]]
+        corners = np.asarray(values, np.float32).take(faces.take(self.face[covered], 0), 0)
         return np.einsum("nk,nkc->nc", self.weights[covered], corners)
 
 
@@ -38,7 +38,7 @@ def rasterise(
         np.zeros((*shape, 3), np.float32),
         np.full(shape, np.inf, np.float32),
     )
-    corners = np.column_stack([pixels, depths]).astype(np.float64)
+    corners = np.stack([*pixels.T, depths], 1, dtype=np.float64)
     _draw(corners, np.ascontiguousarray(faces, np.int32), raster.face, raster.weights, raster.depth)
     return raster
 

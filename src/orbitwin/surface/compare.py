@@ -200,7 +200,12 @@ def _colour_cost(unlike: np.ndarray) -> np.ndarray:
 
 @kernel
 def _score(
-    points: np.ndarray, poses: np.ndarray, lens: np.ndarray, rest: np.ndarray, noise: float, walls: np.ndarray
+    points: np.ndarray,
+    poses: np.ndarray,
+    lens: np.ndarray,
+    rest: np.ndarray,
+    noise: float,
+    walls: np.ndarray,
 ) -> np.ndarray:
     """Each of the `points` (place, area, colour, slack) counts for the pixels that it covers."""
     sums = np.zeros((3, len(walls), len(poses)))

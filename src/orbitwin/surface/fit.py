@@ -11,6 +11,7 @@ from orbitwin.surface import band, descent, neus
 from orbitwin.surface.backdrop import Backdrop
 from orbitwin.surface.carving import carve
 from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Pace, Step, Unknowns
+from orbitwin.surface.fairing import fair
 from orbitwin.surface.field import Field
 from orbitwin.surface.gloss import Gloss, find_gloss
 from orbitwin.surface.grid import Adam
@@ -22,7 +23,8 @@ from orbitwin.surface.skin import Bone, fit_bones
 from orbitwin.surface.unseen import doubtful_cells, retract_unseen
 
 _LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
-_FIRST_ROUNDS = 3  # the backdrop is solved again as the carved hull shrinks and bares more of it
+# Shares of the first level at which the backdrop is solved again, as the carved hull bares more.
+_ROUNDS = 0.33, 0.66
 
 
 def fit_surface(
@@ -34,10 +36,10 @@ def fit_surface(
     field = carve(scene, backdrop.depths, diagonal, finest * 2 ** (len(settings.steps) - 1))
     gains = Adam.over(np.ones((len(scene.views), 4), np.float32), 1.0)
     for level, steps in enumerate(settings.steps):
-        check_surface(field.values[..., 0].min() < 0)
         glosses = find_gloss(field, scene, diagonal, level > 0)
         field = field.doubled() if level else field
         _fit_level(field, backdrop, glosses, gains, level, steps, rng, descend)
+        fair(field, scene)
     return field, _skinned(field, scene, rng)
 
 
@@ -75,20 +77,22 @@ def _fit_level(
     anchors = _anchors(scene, field) if level == 0 else np.zeros((0, 5), np.float32)
     shrink = 2 if field.voxel > 2.6 * backdrop.pixel else 1
     bursts = np.array_split(np.arange(steps) / steps, -(-steps // STEPS_PER_BAND))
-    per_round = -(-len(bursts) // (_FIRST_ROUNDS if level == 0 else 1))
+    rounds = [round(share * len(bursts)) for share in _ROUNDS] if level == 0 else []
     doubtful = np.zeros(editable.shape, bool)
     for burst, shares in enumerate(progress.track(bursts, f"fitting, level {level + 1}")):
-        if level == 0 and burst == per_round * (_FIRST_ROUNDS - 1):
-            retract_unseen(field, scene)
-            _skinned(field, scene, rng)
+        if burst in rounds:
+            fair(field, scene)
+            if burst == rounds[-1]:
+                retract_unseen(field, scene)
+                _skinned(field, scene, rng)
             near = band.rebuild(field.values, editable)
         elif burst:
             near = band.rebuild(field.values, editable, near)
         check_surface(len(near.skin) > 0)
-        if level == 0 and burst and burst % per_round == 0:
+        if burst in rounds:
             doubtful = doubtful_cells(field, scene) if pace.pressure else doubtful
             glosses = find_gloss(field, scene, backdrop.box.diagonal, True)
-        if burst % per_round == 0:
+        if burst == 0 or burst in rounds:
             rays = make_rays(backdrop, field, near.skin, shrink, glosses)
             rays.pixels[..., neus.MISS] -= pace.emptiness
             noises = rays.pixels[..., neus.FRONT : neus.BACK + 1]

@@ -7,13 +7,11 @@ may be real, so it is only pressed inwards, and stays where the frames push back
 import numpy as np
 from scipy import ndimage
 
-from orbitwin.geometry import raster
-from orbitwin.geometry.transforms import transform_each, unit
+from orbitwin.geometry.transforms import unit
 from orbitwin.surface import band
 from orbitwin.surface.field import Field
 from orbitwin.surface.scene import Scene
-from orbitwin.surface.sketch import Sketch
-from orbitwin.threads import in_parallel
+from orbitwin.surface.sketch import Sight, Sketch
 
 _LEAST_FACING, _SURE_FACING = 0.25, 0.9
 _UPWARDS = 0.4
@@ -50,11 +48,8 @@ def _outside_film(
     solid: np.ndarray, held: np.ndarray, sketch: Sketch, field: Field, wall: int
 ) -> np.ndarray:
     """The `solid` cells beyond the least surface that spans the sketch's `held` vertices."""
-    cells, pins = (
-        (sketch.vertices - field.origins[sketch.parts]) / field.voxel,
-        np.zeros_like(solid),
-    )
-    pins[tuple(np.round(cells[held]).astype(int).T)] = True
+    pins = np.zeros_like(solid)
+    pins[tuple(np.round(sketch.cells_in(field)[held]).astype(int).T)] = True
     kept = solid & ndimage.maximum_filter(pins, 2 * wall + 1)
     most, least = _halved(solid), _halved(kept)
     film = most
@@ -75,21 +70,11 @@ def _halved(mask: np.ndarray) -> np.ndarray:
 def seen_vertices(sketch: Sketch, scene: Scene, squarely: float = _LEAST_FACING) -> np.ndarray:
     """Those that face some cameras with nothing between: `squarely`, unless stereo found them
     or they face up, as no wedge does."""
-    normals = unit(sketch.areas)
+    faces_up = unit(sketch.areas)[:, 2] > _UPWARDS
 
-    def look(view: int) -> np.ndarray:
-        camera = scene.views[view].depth_camera
-        poses = np.array([part.world_from_part[view] for part in scene.parts])
-        world = sketch.placed(poses)
-        eyes = transform_each(np.linalg.inv(poses), np.tile(camera.position, (len(poses), 1)))
-        facing = (unit(eyes[sketch.parts] - sketch.vertices) * normals).sum(1)
-        pixels, depth = camera.project(world)
-        drawn = raster.rasterise(pixels, depth, sketch.faces, camera.shape).depth
-        column, row = camera.nearest_indices(pixels)
-        clear = (depth < drawn[row, column] + 2 * sketch.voxel) & ~scene.ignore[view][row, column]
-        found = np.abs(scene.views[view].depth[row, column] - depth) < sketch.voxel
-        found &= scene.views[view].support[row, column] >= 2
-        least = np.where(found | (normals[:, 2] > _UPWARDS), _LEAST_FACING, squarely)
-        return camera.contains(pixels, depth) & clear & (facing > least)
+    def shows(sight: Sight) -> np.ndarray:
+        found = (np.abs(sight.off_stereo) < 1) & (sight.under(sight.view.support) >= 2)
+        least = np.where(found | faces_up, _LEAST_FACING, squarely)
+        return (sight.hidden_by < 2) & (sight.facing > least)
 
-    return np.sum(list(in_parallel(look, range(len(scene.views)))), 0) >= _LEAST_VIEWS
+    return sketch.count(scene, shows) >= _LEAST_VIEWS

@@ -1,0 +1,87 @@
+"""Span what the frames leave open with a thin plate, held by what they are sure of.
+
+On a plain or glossy patch, descent leaves dents and lumps that are too broad for its own bending
+term to flatten. One sparse solve over the whole surface does it at once.
+"""
+
+import cv2
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import cg
+from scipy.spatial import KDTree
+
+from orbitwin.geometry.transforms import unit
+from orbitwin.surface import band, grid
+from orbitwin.surface.field import Field
+from orbitwin.surface.scene import Scene
+from orbitwin.surface.sketch import Sight, Sketch
+from orbitwin.threads import WORKERS, in_parallel
+
+_SURE_SUPPORT = 4
+_NEAR = 0.6  # voxels between a depth and the surface that it confirms
+_EDGE = 0.08  # colour change for each pixel, summed over RGB
+_CHANCE = 0.05  # the share of the views that may confirm a wrong surface
+_HOLD, _LEAST_HOLD = 6.0, 1e-5
+_FOOT_HOLD = 0.1  # where a part stands on the ground
+_MOST_MOVE, _THIN = 2.9, 2.3  # voxels
+_OPEN_SHARE = 0.2  # of the views
+_SHADOW = 0.03
+_ITERATIONS = 120  # enough for patches some 20 voxels wide
+
+
+def fair(field: Field, scene: Scene) -> None:
+    sketch = Sketch.of(field)
+    bend, cells = _umbrella(sketch), sketch.cells_in(field)
+    normals = unit(sketch.areas + 0.7 * (bend @ sketch.areas))
+    confirmed, shown = sketch.count(scene, _confirms_and_shows) / len(scene.views)
+    holds = _LEAST_HOLD + _HOLD * np.maximum(confirmed - _CHANCE, 0)
+    stands = np.array([scene.stands(part) for part in range(len(scene.parts))])
+    holds[stands[sketch.parts] & (sketch.vertices[:, 2] < field.voxel)] += _FOOT_HOLD
+    *moves, more_shown, brighter = _changes(bend, holds, [*cells.T, shown, sketch.colours.mean(1)])
+    # A gap that few frames look into is real if it lies in shadow or among others of its kind.
+    # Otherwise it is a pit that was dug to explain a highlight.
+    may_fill = (shown > _OPEN_SHARE) | ((brighter < _SHADOW) & (shown + more_shown > _OPEN_SHARE))
+    is_thick = grid.sample(field.values, cells - _THIN * normals)[:, 0] < 0
+    outwards = np.einsum("in,ni->n", moves, normals)
+    _move(field, cells, np.clip(outwards, -_MOST_MOVE * is_thick, _MOST_MOVE * may_fill))
+
+
+def _changes(
+    bend: sparse.csr_array, holds: np.ndarray, channels: list[np.ndarray]
+) -> list[np.ndarray]:
+    """For each channel x, the change d with the least |bend (x + d)|^2 + sum of holds d^2."""
+    stiffness = (bend.T @ bend).tocsr()
+    plate = (stiffness + sparse.diags_array(holds)).astype(np.float32)
+    easing = sparse.diags_array(1 / plate.diagonal())
+
+    def solve(values: np.ndarray) -> np.ndarray:
+        return cg(plate, -(stiffness @ values).astype(np.float32), maxiter=_ITERATIONS, M=easing)[0]
+
+    return list(in_parallel(solve, channels))
+
+
+def _move(field: Field, cells: np.ndarray, outwards: np.ndarray) -> None:
+    """Each voxel of the band goes with the nearest vertex."""
+    distance, tree = field.values[..., 0], KDTree(cells, balanced_tree=False)
+    near = np.unravel_index(np.flatnonzero(np.abs(distance) < band.WIDTH), distance.shape)
+    distance[near] -= outwards[tree.query(np.column_stack(near), eps=0.5, workers=WORKERS)[1]]
+
+
+def _umbrella(sketch: Sketch) -> sparse.csr_array:
+    """From each vertex to the mean of its neighbours."""
+    count, ends = len(sketch.vertices), (sketch.faces.ravel(), np.roll(sketch.faces, 1, 1).ravel())
+    linked = sparse.csr_array((np.ones(sketch.faces.size), ends), (count, count))
+    return sparse.diags_array(1 / np.maximum(linked.sum(1), 1)) @ linked - sparse.eye_array(count)
+
+
+def _confirms_and_shows(sight: Sight) -> np.ndarray:
+    """A view confirms the vertices that its stereo finds, or that outline an edge in its picture."""
+    facing, around = sight.facing, np.ones((3, 3))
+    shown = (facing > 0.25) & (sight.hidden_by < 2)
+    found = shown & (np.abs(sight.off_stereo) * facing < _NEAR)
+    found &= sight.under(sight.view.support) >= _SURE_SUPPORT
+    red, green, blue = cv2.split(np.hypot(*np.gradient(sight.view.small_image(), axis=(0, 1))))
+    outline = (np.abs(facing) < 0.2) & (sight.hidden_by < 4)
+    outline &= sight.under(cv2.dilate(red + green + blue, around)) > _EDGE
+    outline &= sight.under(cv2.dilate(np.minimum(sight.drawn, 1e6), around)) > sight.depth + 5
+    return np.array([found | outline, shown])
