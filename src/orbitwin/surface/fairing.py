@@ -33,7 +33,7 @@ def fair(field: Field, scene: Scene) -> None:
     sketch = Sketch.of(field)
     bend, cells = _umbrella(sketch), sketch.cells_in(field)
     normals = unit(sketch.areas + 0.7 * (bend @ sketch.areas))
-    confirmed, shown = sketch.count(scene, _confirms_and_shows) / len(scene.views)
+    confirmed, shown = confirmed_and_shown(sketch, scene)
     holds = _LEAST_HOLD + _HOLD * np.maximum(confirmed - _CHANCE, 0)
     stands = np.array([scene.stands(part) for part in range(len(scene.parts))])
     holds[stands[sketch.parts] & (sketch.vertices[:, 2] < field.voxel)] += _FOOT_HOLD
@@ -44,6 +44,11 @@ def fair(field: Field, scene: Scene) -> None:
     is_thick = grid.sample(field.values, cells - _THIN * normals)[:, 0] < 0
     outwards = np.einsum("in,ni->n", moves, normals)
     _move(field, cells, np.clip(outwards, -_MOST_MOVE * is_thick, _MOST_MOVE * may_fill))
+
+
+def confirmed_and_shown(sketch: Sketch, scene: Scene) -> np.ndarray:
+    """[2, N]: the shares of the views that confirm each vertex, and that show it."""
+    return sketch.count(scene, _confirms_and_shows) / len(scene.views)
 
 
 def _changes(
@@ -75,7 +80,7 @@ def _umbrella(sketch: Sketch) -> sparse.csr_array:
 
 
 def _confirms_and_shows(sight: Sight) -> np.ndarray:
-    """A view confirms the vertices that its stereo finds, or that outline an edge in its picture."""
+    """A view confirms the vertices that its stereo finds, or that lie on an outline in it."""
     facing, around = sight.facing, np.ones((3, 3))
     shown = (facing > 0.25) & (sight.hidden_by < 2)
     found = shown & (np.abs(sight.off_stereo) * facing < _NEAR)

@@ -15,6 +15,7 @@ from orbitwin.surface.fairing import fair
 from orbitwin.surface.field import Field
 from orbitwin.surface.gloss import Gloss, find_gloss
 from orbitwin.surface.grid import Adam
+from orbitwin.surface.hollows import hollow_out
 from orbitwin.surface.meshing import check_surface
 from orbitwin.surface.ownership import share_out, surface_points
 from orbitwin.surface.rays import make_rays
@@ -40,6 +41,7 @@ def fit_surface(
         field = field.doubled() if level else field
         _fit_level(field, backdrop, glosses, gains, level, steps, rng, descend)
         fair(field, scene)
+    hollow_out(field, scene)
     return field, _skinned(field, scene, rng)
 
 

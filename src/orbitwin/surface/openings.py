@@ -18,7 +18,7 @@ from orbitwin.threads import in_parallel
 _FULL_SUPPORT = 3
 _OPENING_VOTES = 4.0
 # In the spacing of the parts' points.
-_DEEP, _WALL = 5.0, 2.0
+DEEP, _WALL = 5.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -35,18 +35,24 @@ def testimonies(scene: Scene, part: int, depths: list[np.ndarray]) -> list[Testi
     said = list(
         in_parallel(lambda view: _testimony(scene, part, view, depths[view]), range(len(depths)))
     )
-    if part == 0 and len(scene.parts) > 1:
-        hull = Hull.around(scene.parts[0].points, 0)
-        for mover in scene.parts[1:]:
-            middles = mover.path[:, :3] @ np.append(mover.points.mean(0), 1)
-            nearest = np.linalg.norm(middles - scene.parts[0].points.mean(0), axis=1).argmin()
-            shut = transform_points(mover.path[nearest], mover.points)
-            if (
-                hull.grown(_DEEP * scene.spacing).contains(shut).mean() > 0.5
-            ):  # else it covers nothing
-                for view, own in enumerate(said):
-                    _look_in(own, shut, hull.grown(-_WALL * scene.spacing), scene, view)
+    for index, pose in shut_places(scene).items() if part == 0 else ():
+        shut = transform_points(pose, scene.parts[index].points)
+        walls = Hull.around(scene.parts[0].points, -_WALL * scene.spacing)
+        for view, own in enumerate(said):
+            _look_in(own, shut, walls, scene, view)
     return said
+
+
+def shut_places(scene: Scene) -> dict[int, np.ndarray]:
+    """For each part that shuts against the base, its pose when it is shut."""
+    base, places = scene.parts[0].points, {}
+    for index, mover in enumerate(scene.parts[1:], 1):
+        middles = mover.path[:, :3] @ np.append(mover.points.mean(0), 1)
+        nearest = np.linalg.norm(middles - base.mean(0), axis=1).argmin()
+        shut = transform_points(mover.path[nearest], mover.points)
+        if Hull.around(base, DEEP * scene.spacing).contains(shut).mean() > 0.5:
+            places[index] = mover.path[nearest]
+    return places
 
 
 def _testimony(scene: Scene, part: int, view: int, depth: np.ndarray) -> Testimony:
@@ -65,7 +71,7 @@ def _look_in(said: Testimony, shut: np.ndarray, walls: Hull, scene: Scene, view:
     camera, depth = scene.views[view].depth_camera, said.depth
     level = splat(shut, camera, scene.spacing)
     opening = ndimage.binary_erosion(level < 1e6, iterations=3) & said.is_own & ~scene.ignore[view]
-    deep = opening & (depth > level + _DEEP * scene.spacing) & np.isfinite(depth)
+    deep = opening & (depth > level + DEEP * scene.spacing) & np.isfinite(depth)
     if deep.sum() > max(0.3 * (opening & (depth > level - scene.spacing)).sum(), 20):
         distance, nearest = ndimage.distance_transform_edt(~deep, return_indices=True)
         inside = deep | (opening & (depth == 0) & (distance < 0.1 * max(depth.shape)))
