@@ -22,6 +22,7 @@ _PLANE_TOLERANCE = 0.8
 _CLEAR_OF_PLANE = 1.5
 _FLAT = 8.0
 _LINK = 2.2
+_HIDDEN_LINK = 0.12  # of the diagonal
 _LEAST_SUPPORT = 0.1  # area, over the squared diagonal; less is a ledge of the object itself
 _CUT_POINTS = 6000
 _MIN_POINTS = 60
@@ -80,6 +81,8 @@ def discover(
         least = np.where(seeds, 1, 3.5) * _thickness(support, points, voxel)
         free &= support.height(points) > least
     chosen = _grown(points, picked if picks else seeds, free, voxel)
+    if support and chosen.any():
+        chosen |= _tucked_under(points, chosen, free, support, voxel)
     if picks.pointed and chosen.any():
         chosen[chosen] = without_neighbours(
             points[chosen],
@@ -205,6 +208,25 @@ def _grown(points: np.ndarray, seeds: np.ndarray, free: np.ndarray, voxel: float
     label = np.full(len(points), -1)
     label[free] = clusters(points[free], _LINK * voxel)
     return free & np.isin(label, label[seeds & free])
+
+
+def _tucked_under(
+    points: np.ndarray, chosen: np.ndarray, free: np.ndarray, support: Plane, voxel: float
+) -> np.ndarray:
+    """Pieces close beneath the object, such as a wheel whose strut no camera above it can see."""
+    others, height = np.flatnonzero(free & ~chosen), support.height(points)
+    tucked = np.zeros(len(points), bool)
+    if not len(others):
+        return tucked
+    feet = points - np.outer(height, support.normal)
+    aside, above = KDTree(feet[chosen]).query(feet[others])
+    is_under = (aside < _LINK * voxel) & (height[chosen][above] > height[others])
+    reach = _HIDDEN_LINK * Box.around(points[chosen]).diagonal
+    is_near = KDTree(points[chosen]).query(points[others], distance_upper_bound=reach)[0] < reach
+    label = clusters(points[others], _LINK * voxel)
+    is_covered = np.bincount(label, is_under) > 0.8 * np.bincount(label)
+    tucked[others] = (is_covered & (np.bincount(label, is_near) > 0))[label]
+    return tucked
 
 
 def object_frame(

@@ -17,7 +17,7 @@ _SOURCES = 4
 _WITNESSES = 8
 _BEST_ANGLE_DEG = 13
 _MAX_COST = 0.5
-_MAX_DISAGREEMENT = 1.0  # pixels of the picture that was matched
+_MAX_DISAGREEMENT = 1.25  # pixels of the picture that was matched
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,9 @@ from orbitwin.threads import WORKERS, in_parallel
 
 _SURE_SUPPORT = 4
 _NEAR = 0.6  # voxels between a depth and the surface that it confirms
+# In voxels. Any pattern would pass for an outline, unless the surface goes on far behind it and
+# stereo does not see through it.
+_BEHIND, _THROUGH = 12, 2
 _EDGE = 0.08  # colour change for each pixel, summed over RGB
 _CHANCE = 0.05  # the share of the views that may confirm a wrong surface
 _HOLD, _LEAST_HOLD = 6.0, 1e-5
@@ -26,7 +29,7 @@ _FOOT_HOLD = 0.1  # where a part stands on the ground
 _MOST_MOVE, _THIN = 2.9, 2.3  # voxels
 _OPEN_SHARE = 0.2  # of the views
 _SHADOW = 0.03
-_ITERATIONS = 120  # enough for patches some 20 voxels wide
+_ITERATIONS = 160  # enough for patches some 20 voxels wide
 
 
 def fair(field: Field, scene: Scene) -> None:
@@ -84,9 +87,11 @@ def _confirms_and_shows(sight: Sight) -> np.ndarray:
     facing, around = sight.facing, np.ones((3, 3))
     shown = (facing > 0.25) & (sight.hidden_by < 2)
     found = shown & (np.abs(sight.off_stereo) * facing < _NEAR)
-    found &= sight.under(sight.view.support) >= _SURE_SUPPORT
+    is_sure = sight.under(sight.view.support) >= _SURE_SUPPORT
     red, green, blue = cv2.split(np.hypot(*np.gradient(sight.view.small_image(), axis=(0, 1))))
-    outline = (np.abs(facing) < 0.2) & (sight.hidden_by < 4)
+    outline = (
+        (np.abs(facing) < 0.2) & (sight.hidden_by < 4) & ~(is_sure & (sight.off_stereo > _THROUGH))
+    )
     outline &= sight.under(cv2.dilate(red + green + blue, around)) > _EDGE
-    outline &= sight.under(cv2.dilate(np.minimum(sight.drawn, 1e6), around)) > sight.depth + 5
-    return np.array([found | outline, shown])
+    outline &= sight.under(cv2.dilate(np.minimum(sight.drawn, 1e6), around)) > sight.depth + _BEHIND
+    return np.array([(found & is_sure) | outline, shown])

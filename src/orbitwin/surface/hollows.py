@@ -49,7 +49,8 @@ class _Block:
         block_from_window = np.linalg.inv(grid_from_block) @ compose(np.eye(3), low)
         smooth = ndimage.gaussian_filter(mask.astype(np.float32), 0.7)
         share = ndimage.affine_transform(smooth, block_from_window, 0, tuple(high - low), order=1)
-        distance, sign = field.values[(*map(slice, low, high), 0)], -1 if to_solid else 1
+        distance = field.values[low[0] : high[0], low[1] : high[1], low[2] : high[2], 0]
+        sign = -1 if to_solid else 1
         distance[:] = sign * np.maximum(sign * distance, band.WIDTH * (2 * share - 1))
 
 

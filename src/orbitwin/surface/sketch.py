@@ -82,7 +82,7 @@ class Sketch:
             off_stereo = view.depth.take(pixels) / voxel - depth
             return test(Sight(view, drawn, pixels, depth, facing, hidden_by, off_stereo))
 
-        return np.sum(list(in_parallel(look, range(len(scene.views)))), 0, np.int16)
+        return np.add.reduce(list(in_parallel(look, range(len(scene.views)))), dtype=np.int16)
 
     def drawn(
         self, world_from_parts: np.ndarray, camera: Camera, shown: np.ndarray | None = None

@@ -1,0 +1,128 @@
+"""What is filled in where the frames say little, on fields made from known shapes."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.transforms import transform_points
+from orbitwin.motion.joints import Joint
+from orbitwin.perception.depth import DepthView
+from orbitwin.surface import band, grid
+from orbitwin.surface.fairing import fair
+from orbitwin.surface.field import Field, Part
+from orbitwin.surface.hollows import hollow_out
+from orbitwin.surface.scene import Scene
+from orbitwin.surface.sketch import Sketch
+from orbitwin.synthetic import film
+from orbitwin.synthetic.scenes import Shape, Stage
+
+VOXEL, VIEWS, GREY = 0.0125, 16, (0.6, 0.6, 0.6)
+BLOCK = Shape((0, 0, 0.3), (0.29, 0.24, 0.29), 0.01, GREY)
+
+
+def box(low, high, part=0):
+    return Shape(
+        tuple(np.add(low, high) / 2), tuple(np.subtract(high, low) / 2), 0, GREY, part=part
+    )
+
+
+def field_of(distances, greys=lambda places: 0.6):
+    room = Box(np.array([-0.36, -0.36, -0.05]), np.array([0.36, 0.36, 0.7]))
+    field = Field.empty([room] * len(distances), VOXEL, band.WIDTH)
+    for part, distance in enumerate(distances):
+        values = field.values[field.cells(part)]
+        cells = np.moveaxis(np.indices(values.shape[:3]), 0, -1) + field.bounds[part, 0]
+        places = transform_points(np.linalg.inv(field.grid_from_part(part)), cells)
+        values[..., 0] = np.clip(distance(places) / VOXEL + 0.01, -band.WIDTH, band.WIDTH)
+        values[..., 1:] = np.expand_dims(greys(places), -1)
+    return field
+
+
+def scene_of(stage, field, is_plain):
+    """Stereo finds the stage's true depth, except at the points that are plain."""
+    views, sketch = [], Sketch.of(field)
+    for frame, camera in enumerate(film.walk_round(VIEWS, (400, 304), distortion=0)):
+        depth = film.shoot(stage, camera.resized(0.5), frame).depth
+        view = DepthView(camera, film.shoot(stage, camera, frame).image, depth, depth)
+        views.append(replace(view, support=np.uint8(8) * ~is_plain(view.points())))
+    clouds = [sketch.vertices[sketch.parts == part][::3] for part in range(len(field.bounds))]
+    # No frame shows what lies well inside the base.
+    clouds[1:] = [cloud[cloud[:, 1] < -0.1] for cloud in clouds[1:]]
+    parts = Part.hung_on(stage.joints, clouds, np.arange(VIEWS), np.ones(VIEWS, bool))
+    ignore = [np.zeros(view.depth.shape, bool) for view in views]
+    return Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02, [None] * VIEWS)
+
+
+def is_solid(field, part, *points):
+    cells = transform_points(field.grid_from_part(part), np.array(points, float))
+    return (grid.sample(field.values, cells)[:, 0] < 0).tolist()
+
+
+def test_a_dent_and_a_lump_that_no_stereo_finds_go_and_a_knob_that_it_finds_stays():
+    dent, lump, knob = (
+        Shape(centre, (0, 0, 0), 0.06, GREY)
+        for centre in ((-0.13, -0.08, 0.63), (0.13, -0.08, 0.57), (0, 0.12, 0.57))
+    )
+    true = Stage((BLOCK, knob))
+    field = field_of(
+        [lambda p: np.maximum(np.minimum(true.distance(p), lump.distance(p)), -dent.distance(p))]
+    )
+    fair(
+        field,
+        scene_of(true, field, lambda p: np.minimum(dent.distance(p), lump.distance(p)) < 0.02),
+    )
+    vertices = Sketch.of(field).vertices
+    on_top = (vertices[:, 2] > 0.5) & (np.abs(vertices[:, :2]) < (0.25, 0.2)).all(1)
+    assert np.abs(true.distance(vertices[on_top])).max() < 0.8 * VOXEL
+
+
+@pytest.mark.parametrize(
+    ("top_grey", "is_found", "is_open"),
+    [(0.2, False, True), (0.6, False, False), (0.2, True, False)],
+)
+def test_only_a_drawer_whose_top_is_dark_and_unconfirmed_becomes_a_tray(
+    top_grey, is_found, is_open
+):
+    # Its front is as wide as the case.
+    front, body = (
+        box((-0.3, -0.28, 0.3), (0.3, -0.25, 0.55), 1),
+        box((-0.27, -0.26, 0.32), (0.27, 0.1, 0.53), 1),
+    )
+    slide = Joint(
+        False, np.array([0, -1.0, 0]), np.zeros(3), np.minimum(np.arange(VIEWS), 1) * 0.25
+    )
+    field = field_of(
+        [BLOCK.distance, Stage((front, body)).distance],
+        lambda p: np.where((p[..., 2] > 0.5) & (p[..., 1] > -0.24), top_grey, 0.6),
+    )
+    scene = scene_of(
+        Stage((BLOCK, front, body), joints=(slide,)),
+        field,
+        lambda p: (np.abs(p[..., 2] - 0.53) < 0.005) & (not is_found),
+    )
+    hollow_out(field, scene)
+    for part in 0, 1:
+        assert is_solid(field, part, (0, -0.1, 0.42), (0, -0.1, 0.52)) == [not is_open] * 2
+    assert all(is_solid(field, 1, (0, -0.1, 0.33), (0.26, -0.1, 0.42), (0, -0.26, 0.42)))
+    assert all(is_solid(field, 0, (0.285, 0, 0.42), (-0.285, 0, 0.42), (0, 0, 0.585)))
+
+
+@pytest.mark.parametrize(("depth", "is_open"), [(0.4, True), (0.05, False)])
+def test_a_deep_cavity_behind_a_door_gets_its_corners_and_keeps_its_walls(depth, is_open):
+    door = box((-0.3, -0.28, 0.02), (0.3, -0.255, 0.6), 1)
+    hinge = Joint(
+        True,
+        np.array([0, 0, -1.0]),
+        np.array([-0.3, -0.27, 0]),
+        np.minimum(np.arange(VIEWS), 1) * 2.0,
+    )
+    found = Shape((0, depth - 0.75, 0.3), (0, 0.25, 0), 0.25, GREY)
+    field = field_of([lambda p: np.maximum(BLOCK.distance(p), -found.distance(p)), door.distance])
+    scene = scene_of(
+        Stage((BLOCK, door), joints=(hinge,)), field, lambda p: np.abs(p[..., 1] + 0.25) < 0.005
+    )
+    hollow_out(field, scene)
+    assert is_solid(field, 0, (0.2, 0, 0.5), (-0.2, 0, 0.1)) == [not is_open] * 2
+    assert all(is_solid(field, 0, (0.285, 0, 0.3), (0, 0, 0.585), (0, 0.23, 0.3)))
