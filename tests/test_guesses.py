@@ -78,6 +78,16 @@ def test_a_dent_and_a_lump_that_no_stereo_finds_go_and_a_knob_that_it_finds_stay
     assert np.abs(true.distance(vertices[on_top])).max() < 0.8 * VOXEL
 
 
+def test_a_shelf_that_is_wearing_through_grows_on_its_unseen_side():
+    shelf = box((-0.3, -0.3, 0.28), (0.3, 0.3, 0.3))
+    field = field_of([shelf.distance])
+    fair(field, scene_of(Stage((shelf,)), field, lambda p: p[..., 2] < 0.1))
+    x, y, z = Sketch.of(field).vertices.T
+    middle = z[np.hypot(x, y) < 0.2]
+    assert middle[middle > 0.29] == pytest.approx(0.3, abs=0.002)
+    assert middle[middle < 0.29] == pytest.approx(0.3 - 3 * VOXEL, abs=0.006)
+
+
 @pytest.mark.parametrize(
     ("top_grey", "is_found", "is_open"),
     [(0.2, False, True), (0.6, False, False), (0.2, True, False)],

@@ -42,7 +42,7 @@ class Pace:
 # For the first level, where gaps must open, and for the others. Moving parts are thin panels that
 # the frames show from one side, and the bold pace would wear holes in them.
 _BOLD = (
-    Pace((0.003, 0.007), (0.34, 0.02), (1.4, 0.8), 0.5, 0.6, pressure=0.03),
+    Pace((0.003, 0.007), (0.34, 0.02), (1.4, 0.8), 0.5, 0.6, pressure=0.02),
     Pace((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, 0.6, thickening=0.08),
 )
 _GENTLE = (

@@ -26,7 +26,7 @@ _EDGE = 0.08  # colour change for each pixel, summed over RGB
 _CHANCE = 0.05  # the share of the views that may confirm a wrong surface
 _HOLD, _LEAST_HOLD = 6.0, 1e-5
 _FOOT_HOLD = 0.1  # where a part stands on the ground
-_MOST_MOVE, _THIN = 2.9, 2.3  # voxels
+_MOST_MOVE, _WALL = 2.9, 3.0  # voxels
 _OPEN_SHARE = 0.2  # of the views
 _SHADOW = 0.03
 _ITERATIONS = 160  # enough for patches some 20 voxels wide
@@ -44,9 +44,21 @@ def fair(field: Field, scene: Scene) -> None:
     # A gap that few frames look into is real if it lies in shadow or among others of its kind.
     # Otherwise it is a pit that was dug to explain a highlight.
     may_fill = (shown > _OPEN_SHARE) | ((brighter < _SHADOW) & (shown + more_shown > _OPEN_SHARE))
-    is_thick = grid.sample(field.values, cells - _THIN * normals)[:, 0] < 0
-    outwards = np.einsum("in,ni->n", moves, normals)
-    _move(field, cells, np.clip(outwards, -_MOST_MOVE * is_thick, _MOST_MOVE * may_fill))
+    outwards = np.minimum(np.einsum("in,ni->n", moves, normals), _MOST_MOVE * may_fill)
+    # Both sides of a wall may move in. One that is wearing through grows on its unseen side.
+    spare = _thickness(field, cells, normals) - _WALL
+    least = np.where(spare > 0, -np.minimum(spare / 2, _MOST_MOVE), -spare * (shown == 0))
+    _move(field, cells, np.maximum(outwards, least))
+
+
+def _thickness(field: Field, cells: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """Behind each vertex, in voxels, as far as it matters."""
+    thickness, inside = np.full(len(cells), 0.5), np.ones(len(cells))
+    for depth in np.arange(1, _WALL + 2 * _MOST_MOVE):
+        there = grid.sample(field.values, cells - depth * normals)[:, 0]
+        inside = np.minimum(inside, np.clip(0.5 - there, 0, 1))
+        thickness += inside
+    return thickness
 
 
 def confirmed_and_shown(sketch: Sketch, scene: Scene) -> np.ndarray:
