@@ -58,12 +58,14 @@ def test_the_object_is_found_in_any_frame(robot, rng, has_floor):
     np.testing.assert_allclose(truth_from_object[:3, 3], [0, 0, 0], atol=0.04)
 
 
-@pytest.mark.parametrize(("place", "belongs"), [((0, -0.15, 0.1), True), ((0, -0.45, 0.1), False)])
+@pytest.mark.parametrize(
+    ("place", "belongs"), [((0, -0.15, 0.12), True), ((0, -0.45, 0.12), False)]
+)
 def test_a_wheel_under_the_object_is_its_own_and_a_ball_beside_it_is_not(place, belongs):
     body = Shape((0, 0, 0.4), (0.2, 0.25, 0.08), 0.02, (1, 1, 1))
     leg, ball = (
         Shape((0, 0.2, 0.17), (0, 0, 0.15), 0.05, (1, 1, 1)),
-        Shape(place, (0, 0, 0), 0.1, (1, 1, 1)),
+        Shape(place, (0, 0, 0), 0.12, (1, 1, 1)),
     )
     cameras = film.walk_round(16, (200, 150))
     cloud = cloud_of(Stage((body, leg), (ball,)), cameras, np.eye(4), np.random.default_rng(0))
