@@ -22,6 +22,7 @@ _PLANE_TOLERANCE = 0.8
 _CLEAR_OF_PLANE = 1.5
 _FLAT = 8.0
 _LINK = 2.2
+_DENSE, _LOW = 1.8, 3.0
 _HIDDEN_LINK = 0.12  # of the diagonal
 _LEAST_SUPPORT = 0.1  # area, over the squared diagonal; less is a ledge of the object itself
 _CUT_POINTS = 6000
@@ -81,9 +82,13 @@ def discover(
         least = np.where(seeds, 1, 3.5) * _thickness(support, points, voxel)
         free &= support.height(points) > least
     chosen = _grown(points, picked if picks else seeds, free, voxel)
-    if support and chosen.any():
+    _need_points(chosen.sum())
+    if support:
         chosen |= _tucked_under(points, chosen, free, support, voxel)
-    if picks.pointed and chosen.any():
+        # The ground's own scatter trails off the feet, and would widen the box.
+        is_dense = neighbour_distance(points[chosen], 6) < _DENSE * voxel
+        chosen[chosen] = is_dense | (support.height(points[chosen]) > _LOW * voxel)
+    if picks.pointed:
         chosen[chosen] = without_neighbours(
             points[chosen],
             features[chosen],
