@@ -1,6 +1,8 @@
 """The command line: a thin layer over the functions of `orbitwin`."""
 
+import atexit
 import contextlib
+import gc
 import json
 import os
 import sys
@@ -230,6 +232,9 @@ def _announce(result: "orbitwin.ScanResult") -> None:
 
 
 def main() -> None:
+    # PyTorch and Numba load so many objects that looking through them for garbage takes seconds.
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="orbitwin")
     except SystemExit as ending:

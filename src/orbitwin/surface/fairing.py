@@ -17,7 +17,7 @@ from orbitwin.surface.scene import Scene
 from orbitwin.surface.sketch import Sight, Sketch
 from orbitwin.threads import WORKERS, in_parallel
 
-_SURE_SUPPORT = 4
+_SURE_SUPPORT = 5
 _NEAR = 0.6  # voxels between a depth and the surface that it confirms
 # In voxels. Any pattern would pass for an outline, unless the surface goes on far behind it and
 # stereo does not see through it.

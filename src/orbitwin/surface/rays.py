@@ -20,7 +20,7 @@ from orbitwin.threads import in_parallel
 # Both by a depth's support. The noise is in pixels: about twice the median error of stereo.
 DEPTH_TRUST = np.array([0, 0.1, 0.35, 0.8, 1, 1, 1, 1, 1], np.float32) * 1.5
 _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
-_BULGE_NOISE = 2.5  # times more, for a convex surface that lies before its depth
+_BULGE_NOISE = 4  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.5  # below 1, since stereo spreads the object over its background
 _CUT_OUT = np.array([-1, 3], np.float32)  # of missing a pixel outside and inside a mask
 _HELD_WEIGHT = 0.1
