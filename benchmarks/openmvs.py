@@ -11,6 +11,9 @@ import numpy as np
 import pycolmap
 import trimesh
 
+from orbitwin.export.gltf import GLTF_FROM_OBJECT
+from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
+
 # Its quick setting: depth maps at half size, and no refinement of the mesh.
 STEPS = (
     "InterfaceCOLMAP -i . -o scene.mvs",
@@ -19,8 +22,6 @@ STEPS = (
     "TextureMesh dense.mvs -m mesh.ply -o textured.ply",
 )
 MARGIN = 0.01  # of the diagonal: round the true box, and above the table
-OPENGL_FROM_OPENCV = np.diag([1.0, -1, -1, 1])
-GLTF_FROM_Z_UP = trimesh.transformations.rotation_matrix(-np.pi / 2, [1, 0, 0])
 
 
 def is_installed() -> bool:
@@ -50,7 +51,8 @@ def write_cut_out(model: pycolmap.Reconstruction, truth: Path, out: Path) -> Non
     inside = (points > low - MARGIN * np.array([1, 1, -1])) & (points < high + MARGIN)
     mesh.update_faces(inside.all(1))
     mesh.remove_unreferenced_vertices()
-    mesh.apply_transform(GLTF_FROM_Z_UP).export(out / "object.glb")
+    mesh.vertices = mesh.vertices @ GLTF_FROM_OBJECT.T
+    mesh.export(out / "object.glb")
     frames = [
         {"source_index": index, "transform_matrix": (pose @ OPENGL_FROM_OPENCV).tolist()}
         for index, pose in zip(shown, poses, strict=True)
