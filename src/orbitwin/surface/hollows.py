@@ -1,7 +1,7 @@
 """Give furniture its insides, where the frames show them only as darkness.
 
 A cavity behind a door goes straight back from the door's outline, and a drawer is an open tray.
-Neither guess cuts through surface that the frames confirm.
+The cavity stops at confirmed surface; a tray is made only if most of its top is unconfirmed.
 """
 
 from dataclasses import dataclass
