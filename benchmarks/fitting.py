@@ -18,10 +18,10 @@ import torch
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
+from orbitwin.sdf import band, descent, neus, reference
+from orbitwin.sdf.descent import STEPS_PER_BAND, Descent, Evidence, Parameters, Step
+from orbitwin.sdf.grid import BLOCK, Adam
 from orbitwin.settings import PRESETS, Quality
-from orbitwin.surface import band, descent, neus, twins
-from orbitwin.surface.descent import STEPS_PER_BAND, Descent, Evidence, Step, Unknowns
-from orbitwin.surface.grid import BLOCK, Adam
 
 VIEWS = 56
 RADIUS, EYE = 0.42, 2.0  # of the grid's side
@@ -45,7 +45,7 @@ def shot(bearing: float, side: int) -> tuple[np.ndarray, np.ndarray]:
     pixels[..., :3] = hit[..., None] * (
         0.5 + 0.3 * np.sin(40 * (EYE * back + depth[..., None] * rays))
     )
-    pixels[..., neus.MISS] = np.where(hit, 3, 0)
+    pixels[..., neus.BACKGROUND_COST] = np.where(hit, 3, 0)
     pixels[..., neus.DEPTH], pixels[..., neus.FAR] = np.where(hit, depth * side, 1e6), np.inf
     pixels[..., [neus.FRONT, neus.BACK]] = 3
     return np.column_stack([warp, side * (0.5 + EYE * back)]), pixels
@@ -79,7 +79,7 @@ def doubled(values: np.ndarray) -> np.ndarray:
     return values * np.array([2, 1, 1, 1], np.float32)
 
 
-def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Unknowns, Evidence]:
+def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Parameters, Evidence]:
     """The seconds, the rays drawn, and how it ended. `side` is the first level's."""
     rng, seconds, drawn = np.random.default_rng(0), 0.0, 0
     values = np.full((side, side, side, 4), 0.5, np.float32)
@@ -91,35 +91,35 @@ def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Unkn
         editable = np.pad(np.ones(np.array(values.shape[:3]) - 2, bool), 1)
         began = time.perf_counter()
         near = band.rebuild(values, editable)
-        unknowns = Unknowns.over(values, near, gains)
+        parameters = Parameters.over(values, near, gains)
         for shares in np.array_split(np.arange(count) / count, -(-count // STEPS_PER_BAND)):
             near = band.rebuild(values, editable, near)
-            unknowns.field.activate(near.cells)
-            calm, anchors = (
+            parameters.field.activate(near.cells)
+            calm, constraints = (
                 np.zeros(len(near.inner), np.float32),
                 np.float32([[2, 2, 2, 0, np.inf]]),
             )
-            evidence = Evidence(rays, bounds, near, calm, anchors)
+            evidence = Evidence(rays, bounds, near, calm, constraints)
             burst = [Step.drawn(evidence, level, done, rng) for done in shares]
-            descend(unknowns, evidence, burst)
+            descend(parameters, evidence, burst)
             drawn += sum(len(step.batch) for step in burst) * neus.TILE**2
         seconds += time.perf_counter() - began
-    return seconds, drawn, unknowns, evidence
+    return seconds, drawn, parameters, evidence
 
 
-def twin_rays_a_second(unknowns: Unknowns, evidence: Evidence, device: str) -> float:
+def twin_rays_a_second(parameters: Parameters, evidence: Evidence, device: str) -> float:
     """Of the rendering loss and its gradient alone, which flatters the twin."""
     step = Step.drawn(evidence, 1, 0.5, np.random.default_rng(0))
     step = replace(step, batch=step.batch[:: len(step.batch) // TWIN_TILES[device] + 1])
-    values, sheen, gains = (
+    values, view_colour, gains = (
         torch.tensor(own.values, device=device, requires_grad=True)
-        for own in (unknowns.field, unknowns.sheen, unknowns.gains)
+        for own in (parameters.field, parameters.view_colour, parameters.gains)
     )
     constants, times = (step.softness, descent.BETA, step.phase), []
     for _ in range(3):
         began = time.perf_counter()
-        twins.render_loss(
-            evidence.rays, step.batch, values, evidence.bounds, sheen, gains, *constants
+        reference.render_loss(
+            evidence.rays, step.batch, values, evidence.bounds, view_colour, gains, *constants
         ).backward()
         if device == "cuda":
             torch.cuda.synchronize()
@@ -137,16 +137,16 @@ def main() -> None:
     parser.add_argument("--steps", type=int, nargs="+", default=standard.steps)
     options, descend = parser.parse_args(), descent.descend
     if options.device == "cuda":
-        from orbitwin.surface import gpu
+        from orbitwin.sdf import cuda
 
-        descend = gpu.descend
+        descend = cuda.descend
     finest = options.voxels / np.sqrt(3) / (2 * RADIUS)
     side = max(round(finest / 2 ** (len(options.steps) - 1) / BLOCK), 8) * BLOCK
     fit(32, [1], descend)  # compiles
-    seconds, rays, unknowns, evidence = fit(side, options.steps, descend)
-    values, skin = unknowns.field.values, evidence.near.skin
+    seconds, rays, parameters, evidence = fit(side, options.steps, descend)
+    values, skin = parameters.field.values, evidence.near.skin
     error = np.abs(values[..., 0] - radii(len(values)) + RADIUS * len(values)).flat[skin].mean()
-    twin = twin_rays_a_second(unknowns, evidence, options.device)
+    twin = twin_rays_a_second(parameters, evidence, options.device)
     print(f"the fit on {options.device}: {seconds:.1f} s, {rays / seconds:,.0f} rays a second")
     print(f"the twin: {twin:,.0f} rays a second, {rays / seconds / twin:.0f} times slower")
     print(f"mean error: {error:.2f} voxels")

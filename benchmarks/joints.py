@@ -15,7 +15,7 @@ import numpy as np
 import trimesh
 
 import orbitwin
-from orbitwin.synthetic import film, scenes
+from orbitwin.apps.synthetic import film, scenes
 
 
 def scanned(video: Path, out: Path) -> tuple[list[dict], dict[int, np.ndarray]]:

@@ -11,8 +11,8 @@ import numpy as np
 import pycolmap
 import trimesh
 
-from orbitwin.export.gltf import GLTF_FROM_OBJECT
 from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
+from orbitwin.io.gltf import GLTF_FROM_OBJECT
 
 # Its quick setting: depth maps at half size, and no refinement of the mesh.
 STEPS = (

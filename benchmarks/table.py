@@ -83,8 +83,8 @@ def beside(out: Path, tool: str) -> Path:
 def steps_deg(out: Path) -> str:
     """The least and the greatest step between neighbouring cameras, on the circle through all."""
     frames = json.loads((out / "transforms.json").read_text())["frames"]
-    eyes = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3]
-    flat = (eyes - eyes.mean(0)) @ np.linalg.svd(eyes - eyes.mean(0))[2][:2].T
+    centres = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3]
+    flat = (centres - centres.mean(0)) @ np.linalg.svd(centres - centres.mean(0))[2][:2].T
     centre = np.linalg.lstsq(np.column_stack([2 * flat, np.ones(len(flat))]), (flat**2).sum(1))[0]
     places = (flat - centre[:2]) @ [1, 1j]
     steps = np.abs(np.angle(places / np.roll(places, 1), deg=True))

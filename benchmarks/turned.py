@@ -7,9 +7,9 @@ import numpy as np
 import trimesh
 from skimage.measure import marching_cubes
 
+from orbitwin.apps.synthetic import film, scenes
+from orbitwin.geometry.kinematics import world_from_parts
 from orbitwin.geometry.transforms import compose
-from orbitwin.motion.joints import world_from_parts
-from orbitwin.synthetic import film, scenes
 
 FRAMES, SIZE, VOXEL = 120, (800, 600), 0.004
 

@@ -16,10 +16,10 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 from skimage.measure import marching_cubes
 
+from orbitwin.apps.synthetic import film, scenes
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV, compose, look_at, unit
-from orbitwin.synthetic import film, scenes
 
 # The second group are the objects of the benchmark's captures, and are never trained on.
 TRAINING_SCANS = "banana", "bleach_cleanser", "bowl", "extra_large_clamp", "nine_hole_peg_test"

@@ -9,7 +9,7 @@ import trimesh
 
 import orbitwin
 from orbitwin import cli
-from orbitwin.synthetic import film, scenes
+from orbitwin.apps.synthetic import film, scenes
 
 # Read when Ray is imported. Without the first, it swaps 127.0.0.1 for the machine's outer address.
 os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}

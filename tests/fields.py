@@ -6,12 +6,12 @@ from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import compose, look_at, transform_points
-from orbitwin.surface import band, neus
-from orbitwin.surface.field import Field
+from orbitwin.sdf import band, neus
+from orbitwin.sdf.field import SdfGrid
 
 
 def bumpy_balls(rng, count):
-    field = Field.empty([Box(np.full(3, -10.0), np.full(3, 10.0))] * count, 1.0, band.WIDTH)
+    field = SdfGrid.empty([Box(np.full(3, -10.0), np.full(3, 10.0))] * count, 1.0, band.WIDTH)
     cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
     for part in range(count):
         points = transform_points(

@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from fields import assert_close, bumpy_balls, random_rays, variable
 
-from orbitwin.surface import band, descent, gpu, twins
-from orbitwin.surface.grid import Adam
+from orbitwin.sdf import band, cuda, descent, reference
+from orbitwin.sdf.grid import Adam
 
 
 @pytest.fixture(autouse=True)
 def one_thread_at_a_time(monkeypatch):
     """Simulated threads are Python's own, and spend minutes queueing for the atomics' lock."""
-    monkeypatch.setattr(gpu, "_BLOCK", 1)
+    monkeypatch.setattr(cuda, "_BLOCK", 1)
     sys.setswitchinterval(1e-4)
 
 
@@ -27,13 +27,13 @@ def problem():
     field, near = bumpy_balls(rng, 2)
     near = band.Band(near.cells[::61].copy(), near.inner[::43].copy(), near.skin, near.clearance)
     least = rng.uniform(-2, 2, 60)
-    anchors = np.c_[rng.uniform(2, 24, (60, 3)), least, least + rng.choice([1, np.inf], 60)]
-    pressures = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
+    constraints = np.c_[rng.uniform(2, 24, (60, 3)), least, least + rng.choice([1, np.inf], 60)]
+    balloons = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
     rays = random_rays(rng, field)
-    evidence = descent.Evidence(rays, field.bounds, near, pressures, np.float32(anchors))
+    evidence = descent.Evidence(rays, field.bounds, near, balloons, np.float32(constraints))
     gains = Adam.over(rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32), 1.0)
-    unknowns = descent.Unknowns.over(field.values, near, gains)
-    unknowns.sheen.values[:] = rng.normal(0, 0.05, unknowns.sheen.values.shape)
+    parameters = descent.Parameters.over(field.values, near, gains)
+    parameters.view_colour.values[:] = rng.normal(0, 0.05, parameters.view_colour.values.shape)
     step = descent.Step(
         rays.order[[5, 6, 10, 22, 25, 29]],
         0.5,
@@ -43,33 +43,35 @@ def problem():
         (0.3, 0.2, 0.1),
         (0.2, 0.03, 0.03, 0.03),
     )
-    return unknowns, evidence, step
+    return parameters, evidence, step
 
 
 def test_loss_and_gradients_are_the_twins(problem):
-    unknowns, evidence, step = problem
-    field, sheen = gpu.Mirror.of(unknowns.field), gpu.Mirror.of(unknowns.sheen)
-    fused, gain_gradient = gpu.Terms(evidence).add_gradients(
-        step, field, sheen, unknowns.gains.values
+    parameters, evidence, step = problem
+    field, view_colour = cuda.Mirror.of(parameters.field), cuda.Mirror.of(parameters.view_colour)
+    fused, gain_gradient = cuda.Terms(evidence).add_gradients(
+        step, field, view_colour, parameters.gains.values
     )
 
-    variables = [variable(own.values) for own in (unknowns.field, unknowns.sheen, unknowns.gains)]
-    loss = twins.step_loss(*variables, evidence, step)
+    variables = [
+        variable(own.values) for own in (parameters.field, parameters.view_colour, parameters.gains)
+    ]
+    loss = reference.step_loss(*variables, evidence, step)
     loss.backward()
 
     assert fused == pytest.approx(loss.item(), rel=1e-4)
     assert_close(field.gradient.copy_to_host(), variables[0])
-    assert_close(sheen.gradient.copy_to_host(), variables[1])
+    assert_close(view_colour.gradient.copy_to_host(), variables[1])
     assert_close(gain_gradient, variables[2])
 
 
 def test_two_steps_end_where_the_cpu_ends(problem):
-    unknowns, evidence, step = problem
-    on_cpu, on_gpu = copy.deepcopy(unknowns), copy.deepcopy(unknowns)
+    parameters, evidence, step = problem
+    on_cpu, on_gpu = copy.deepcopy(parameters), copy.deepcopy(parameters)
     expected = descent.descend(on_cpu, evidence, [step] * 2)
-    assert gpu.descend(on_gpu, evidence, [step] * 2) == pytest.approx(expected, rel=1e-4)
-    for name in "field", "sheen", "gains":
-        start, cpu, cuda = (getattr(own, name) for own in (unknowns, on_cpu, on_gpu))
+    assert cuda.descend(on_gpu, evidence, [step] * 2) == pytest.approx(expected, rel=1e-4)
+    for name in "field", "view_colour", "gains":
+        start, cpu, gpu = (getattr(own, name) for own in (parameters, on_cpu, on_gpu))
         assert np.abs(cpu.values - start.values).max() > 1e-3
-        np.testing.assert_allclose(cuda.values, cpu.values, atol=2e-4)
-        np.testing.assert_allclose(cuda.moments, cpu.moments, rtol=1e-2, atol=1e-3)
+        np.testing.assert_allclose(gpu.values, cpu.values, atol=2e-4)
+        np.testing.assert_allclose(gpu.moments, cpu.moments, rtol=1e-2, atol=1e-3)

@@ -14,8 +14,8 @@ from PIL import Image
 from ray.cluster_utils import Cluster
 
 import orbitwin
-from orbitwin.batches.captures import find_captures
-from orbitwin.synthetic import film
+from orbitwin.apps.batch.captures import find_captures
+from orbitwin.apps.synthetic import film
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,7 @@ def watched(run, on_start):
         while not running.done():
             for process in psutil.Process().children(recursive=True):
                 with contextlib.suppress(psutil.NoSuchProcess):
-                    if "orbitwin.batches.worker" in (words := process.cmdline()):
+                    if "orbitwin.apps.batch.worker" in (words := process.cmdline()):
                         name = json.loads(words[-1])["out"].rpartition("/")[2]
                         if process.pid not in started[name]:
                             started[name].add(process.pid)

@@ -6,11 +6,11 @@ import pytest
 from PIL import ExifTags, Image
 
 import orbitwin
-from orbitwin.cameras.audit import misplaced
-from orbitwin.cameras.overlays import without_overlays
-from orbitwin.cameras.problem import Problem, Solution
+from orbitwin.apps.synthetic import film
 from orbitwin.geometry.transforms import compose
-from orbitwin.synthetic import film
+from orbitwin.motion.sfm.audit import misplaced
+from orbitwin.motion.sfm.problem import Problem, Solution
+from orbitwin.vision.overlays import without_overlays
 
 CAMERAS = film.walk_round(30, (800, 600))
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image, ImageOps
 
+from orbitwin.apps.synthetic import film
 from orbitwin.capture import photos, selection
 from orbitwin.capture.key_frames import Needs, extract_key_frames, open_source
 from orbitwin.errors import InputError
 from orbitwin.settings import FrameSettings
-from orbitwin.synthetic import film
 
 
 @pytest.fixture(scope="module")

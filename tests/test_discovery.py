@@ -5,14 +5,14 @@ import pytest
 import scipy.linalg
 from scipy.spatial.transform import Rotation
 
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.discover import discover
 from orbitwin.discovery.picks import Picks
 from orbitwin.geometry.points import group_means, voxel_groups
 from orbitwin.geometry.transforms import compose, transform_points
-from orbitwin.perception.cloud import Cloud
-from orbitwin.synthetic import film
-from orbitwin.synthetic.scenes import Shape, Stage
+from orbitwin.vision.fusion import Cloud
 
 
 def cloud_of(stage, cameras, world_from_truth, rng):

@@ -10,12 +10,12 @@ from scipy.spatial.transform import Rotation
 from skimage.measure import marching_cubes
 
 import orbitwin
+from orbitwin.apps.evaluation import measures, robots
+from orbitwin.apps.synthetic import film
 from orbitwin.capture.source import Frame
-from orbitwin.evaluation import measures, robots
-from orbitwin.export.nerfstudio import write_transforms
+from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import compose
-from orbitwin.motion.joints import Joint
-from orbitwin.synthetic import film
+from orbitwin.io.nerfstudio import write_transforms
 
 URDF = """<robot name="r">
 <joint name="mount" type="fixed"><parent link="world"/><child link="a"/>

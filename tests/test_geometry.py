@@ -5,12 +5,12 @@ import trimesh
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from orbitwin.apps.synthetic import film
 from orbitwin.geometry import orbit, points, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose, look_at, transform_points, unit
 from orbitwin.geometry.triangles import Triangles
-from orbitwin.perception import pictures
-from orbitwin.synthetic import film
+from orbitwin.vision import pictures
 
 
 @pytest.fixture

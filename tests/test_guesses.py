@@ -5,18 +5,18 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
+from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.motion.joints import Joint
-from orbitwin.perception.depth import DepthView
-from orbitwin.surface import band, grid
-from orbitwin.surface.fairing import fair
-from orbitwin.surface.field import Field, Part
-from orbitwin.surface.hollows import hollow_out
-from orbitwin.surface.scene import Scene
-from orbitwin.surface.sketch import Sketch
-from orbitwin.synthetic import film
-from orbitwin.synthetic.scenes import Shape, Stage
+from orbitwin.sdf import band, grid
+from orbitwin.sdf.completion import hollow_out
+from orbitwin.sdf.fairing import fair
+from orbitwin.sdf.field import Part, SdfGrid
+from orbitwin.sdf.proxy import ProxyMesh
+from orbitwin.sdf.scene import Scene
+from orbitwin.vision.stereo import DepthView
 
 VOXEL, VIEWS, GREY = 0.0125, 16, (0.6, 0.6, 0.6)
 BLOCK = Shape((0, 0, 0.3), (0.29, 0.24, 0.29), 0.01, GREY)
@@ -30,7 +30,7 @@ def box(low, high, part=0):
 
 def field_of(distances, greys=lambda places: 0.6):
     room = Box(np.array([-0.36, -0.36, -0.05]), np.array([0.36, 0.36, 0.7]))
-    field = Field.empty([room] * len(distances), VOXEL, band.WIDTH)
+    field = SdfGrid.empty([room] * len(distances), VOXEL, band.WIDTH)
     for part, distance in enumerate(distances):
         values = field.values[field.cells(part)]
         cells = np.moveaxis(np.indices(values.shape[:3]), 0, -1) + field.bounds[part, 0]
@@ -42,12 +42,12 @@ def field_of(distances, greys=lambda places: 0.6):
 
 def scene_of(stage, field, is_plain):
     """Stereo finds the stage's true depth, except at the points that are plain."""
-    views, sketch = [], Sketch.of(field)
+    views, proxy = [], ProxyMesh.of(field)
     for frame, camera in enumerate(film.walk_round(VIEWS, (400, 304), distortion=0)):
         depth = film.shoot(stage, camera.resized(0.5), frame).depth
         view = DepthView(camera, film.shoot(stage, camera, frame).image, depth, depth)
         views.append(replace(view, support=np.uint8(8) * ~is_plain(view.points())))
-    clouds = [sketch.vertices[sketch.parts == part][::3] for part in range(len(field.bounds))]
+    clouds = [proxy.vertices[proxy.parts == part][::3] for part in range(len(field.bounds))]
     # No frame shows what lies well inside the base.
     clouds[1:] = [cloud[cloud[:, 1] < -0.1] for cloud in clouds[1:]]
     parts = Part.hung_on(stage.joints, clouds, np.arange(VIEWS), np.ones(VIEWS, bool))
@@ -73,7 +73,7 @@ def test_a_dent_and_a_lump_that_no_stereo_finds_go_and_a_knob_that_it_finds_stay
         field,
         scene_of(true, field, lambda p: np.minimum(dent.distance(p), lump.distance(p)) < 0.02),
     )
-    vertices = Sketch.of(field).vertices
+    vertices = ProxyMesh.of(field).vertices
     on_top = (vertices[:, 2] > 0.5) & (np.abs(vertices[:, :2]) < (0.25, 0.2)).all(1)
     assert np.abs(true.distance(vertices[on_top])).max() < 0.8 * VOXEL
 
@@ -82,7 +82,7 @@ def test_a_shelf_that_is_wearing_through_grows_on_its_unseen_side():
     shelf = box((-0.3, -0.3, 0.28), (0.3, 0.3, 0.3))
     field = field_of([shelf.distance])
     fair(field, scene_of(Stage((shelf,)), field, lambda p: p[..., 2] < 0.1))
-    x, y, z = Sketch.of(field).vertices.T
+    x, y, z = ProxyMesh.of(field).vertices.T
     middle = z[np.hypot(x, y) < 0.2]
     assert middle[middle > 0.29] == pytest.approx(0.3, abs=0.002)
     assert middle[middle < 0.29] == pytest.approx(0.3 - 3 * VOXEL, abs=0.006)

@@ -9,13 +9,13 @@ import pytest
 import trimesh
 
 import orbitwin
-from orbitwin.cameras.problem import Solution
+from orbitwin.apps.synthetic import film, scenes
 from orbitwin.capture import selection
+from orbitwin.geometry.kinematics import world_from_parts
 from orbitwin.geometry.transforms import compose, transform_points, unit
-from orbitwin.motion.joints import world_from_parts
-from orbitwin.motion.lenses import unmirrored
-from orbitwin.motion.slender import find_tool
-from orbitwin.synthetic import film, scenes
+from orbitwin.motion.sfm.lenses import resolve_depth_reversal
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.silhouettes.slender import find_tool
 
 Z_UP_FROM_GLTF = trimesh.transformations.rotation_matrix(np.pi / 2, [1, 0, 0])
 
@@ -52,9 +52,9 @@ def test_pliers_in_a_hand_give_their_hinge(tmp_path):
     assert values[0] == 0
     assert np.degrees(np.std(values - stage.joints[2].values[shown])) < 3
     # Either part may be the base, but the angle between the axis and the eye is the same for both.
-    eyes = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3] - joint["pivot"]
+    centres = np.array([frame["transform_matrix"] for frame in frames])[:, :3, 3] - joint["pivot"]
     true = np.array([cameras[k].position for k in shown]) - stage.joints[2].pivot
-    tilts = np.arccos(np.abs([unit(eyes) @ joint["axis"], unit(true) @ stage.joints[2].axis]))
+    tilts = np.arccos(np.abs([unit(centres) @ joint["axis"], unit(true) @ stage.joints[2].axis]))
     assert np.degrees(np.abs(tilts[0] - tilts[1])).mean() < 6
 
 
@@ -84,7 +84,7 @@ def test_perspective_tells_an_object_from_its_inside_out_twin(rng, flip):
     cameras, middle = film.walk_round(12, (640, 480), 150), np.array([0, 0, 0.45])
     points = middle + rng.uniform(-0.15, 0.15, (80, 3))
     pixels = np.concatenate([camera.project(points)[0] for camera in cameras])
-    sightings = np.indices((12, 80)).reshape(2, -1).T[:, ::-1]
+    observations = np.indices((12, 80)).reshape(2, -1).T[:, ::-1]
     # The twin: reflected in its middle, and seen upside down.
     start = [
         replace(
@@ -92,7 +92,9 @@ def test_perspective_tells_an_object_from_its_inside_out_twin(rng, flip):
         )
         for c in cameras
     ]
-    guess = Solution(np.arange(12), start, middle + flip * (points - middle), sightings, pixels, 1)
-    found = unmirrored(guess).points
+    guess = Solution(
+        np.arange(12), start, middle + flip * (points - middle), observations, pixels, 1
+    )
+    found = resolve_depth_reversal(guess).points
     fitted = trimesh.registration.procrustes(found, points, reflection=False)[1]
     assert np.abs(fitted - points).max() < 0.005

@@ -7,9 +7,9 @@ from fields import assert_close, bumpy_balls, random_rays, variable
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.box import Box
-from orbitwin.surface import band, contraction, grid, neus, priors, twins
-from orbitwin.surface.field import Field
-from orbitwin.surface.grid import SHEEN_BLOCK
+from orbitwin.sdf import band, contraction, grid, neus, reference, regularisers
+from orbitwin.sdf.field import SdfGrid
+from orbitwin.sdf.grid import VIEW_COLOUR_BLOCK
 
 
 def scattered(records, like):
@@ -23,9 +23,9 @@ def test_rendering(rng, parts):
     field, near = bumpy_balls(rng, parts)
     rays = random_rays(rng, field)
     batch = rays.order
-    sheen = rng.normal(0, 0.05, (*(np.array(field.values.shape[:3]) // SHEEN_BLOCK + 2), 4)).astype(
-        np.float32
-    )
+    view_colour = rng.normal(
+        0, 0.05, (*(np.array(field.values.shape[:3]) // VIEW_COLOUR_BLOCK + 2), 4)
+    ).astype(np.float32)
     gains = rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32)
     softness, phase = rng.uniform(1, 2), rng.random()
 
@@ -35,31 +35,33 @@ def test_rendering(rng, parts):
         field.values,
         field.bounds,
         near.clearance,
-        sheen,
+        view_colour,
         gains,
         softness,
         0.1,
         0.5,
         phase,
     )
-    values, sheen_twin, gains_twin = map(variable, (field.values, sheen, gains))
-    loss = 0.5 * twins.render_loss(
+    values, sheen_twin, gains_twin = map(variable, (field.values, view_colour, gains))
+    loss = 0.5 * reference.render_loss(
         rays, batch, values, field.bounds, sheen_twin, gains_twin, softness, 0.1, phase
     )
     loss.backward()
 
     assert fused.loss == pytest.approx(loss.item(), rel=1e-4)
     assert_close(scattered(fused.field_records, field.values), values)
-    assert_close(scattered(fused.sheen_records, sheen), sheen_twin)
+    assert_close(scattered(fused.view_records, view_colour), sheen_twin)
     assert_close(fused.gain_gradient, gains_twin)
 
 
 def test_smoothness(rng):
     field, near = bumpy_balls(rng, 2)
     gradient, values = np.zeros_like(field.values), variable(field.values)
-    pressures = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
-    fused = priors.add_smoothness(field.values, near.inner, pressures, (0.3, 0.2, 0.1), gradient)
-    loss = twins.smoothness(values, near.inner, pressures, (0.3, 0.2, 0.1))
+    balloons = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
+    fused = regularisers.add_smoothness(
+        field.values, near.inner, balloons, (0.3, 0.2, 0.1), gradient
+    )
+    loss = reference.smoothness(values, near.inner, balloons, (0.3, 0.2, 0.1))
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=1e-4)
     assert_close(gradient, values)
@@ -69,8 +71,10 @@ def test_point_terms(rng):
     field, _ = bumpy_balls(rng, 1)
     points, least = rng.uniform(2, 24, (500, 3)), rng.uniform(-2, 2, 500)
     most, values = least + rng.choice([1, np.inf], 500), variable(field.values)
-    fused, records = priors.point_records(field.values, np.float32(np.c_[points, least, most]), 0.5)
-    loss = 0.5 * twins.point_loss(values, *map(torch.tensor, (points, least, most)))
+    fused, records = regularisers.point_records(
+        field.values, np.float32(np.c_[points, least, most]), 0.5
+    )
+    loss = 0.5 * reference.point_loss(values, *map(torch.tensor, (points, least, most)))
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=1e-4)
     assert_close(scattered([records], field.values), values)
@@ -83,7 +87,9 @@ def test_background(rng):
     ).astype(np.float32)
     colours, values = rng.random((200, 3), np.float32), variable(cells)
     fused, records = contraction.colour_loss(cells, rays, colours, 0.3)
-    loss = twins.background_loss(values, torch.tensor(rays).double(), torch.tensor(colours), 0.3)
+    loss = reference.background_loss(
+        values, torch.tensor(rays).double(), torch.tensor(colours), 0.3
+    )
     loss.backward()
     assert fused == pytest.approx(loss.item(), rel=2e-3)
     assert_close(scattered(records, cells), values)
@@ -100,7 +106,7 @@ def test_adam_finds_a_minimum_and_leaves_inactive_cells(rng):
 
 
 def test_band_turns_a_distorted_field_into_distance(rng):
-    field = Field.empty([Box(np.zeros(3), np.full(3, 30.0))], 1.0, band.WIDTH)
+    field = SdfGrid.empty([Box(np.zeros(3), np.full(3, 30.0))], 1.0, band.WIDTH)
     cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
     true = np.linalg.norm(cells - rng.uniform(17, 19, 3), axis=-1) - 10
     field.values[..., 0] = np.where(np.abs(true) < 1, true, 5 * true)

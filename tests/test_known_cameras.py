@@ -11,11 +11,11 @@ import trimesh
 from PIL import ExifTags, Image
 
 import orbitwin
-from orbitwin.cameras.known import by_source_index, known_solution
-from orbitwin.cameras.records import read_records
+from orbitwin.apps.synthetic import film
 from orbitwin.capture.key_frames import open_source
 from orbitwin.capture.names import PhotoNames
-from orbitwin.synthetic import film
+from orbitwin.motion.sfm.known import by_source_index, known_solution
+from orbitwin.motion.sfm.records import read_records
 
 WALK = film.walk_round(9, (320, 240), distortion=0)
 POINTS = np.random.default_rng(0).uniform((-0.4, -0.4, 0.1), (0.4, 0.4, 0.8), (50, 3))

@@ -6,17 +6,17 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from orbitwin.apps.synthetic import film, scenes
 from orbitwin.geometry.box import Box
+from orbitwin.geometry.kinematics import Joint, world_from_parts
 from orbitwin.geometry.transforms import transform_points, unit
-from orbitwin.model import Model
+from orbitwin.mesh.model import Model
+from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.motion import bundle
-from orbitwin.motion.adjust import explain
-from orbitwin.motion.guess import Guess
-from orbitwin.motion.joints import Joint, world_from_parts
-from orbitwin.motion.search import find_joints
-from orbitwin.motion.tracks import Sighting, in_space
-from orbitwin.surface.texturing import TexturedMesh
-from orbitwin.synthetic import film, scenes
+from orbitwin.motion.joints.hypothesis import Hypothesis
+from orbitwin.motion.joints.search import find_joints
+from orbitwin.motion.tracks import TrackedView, in_space
+from orbitwin.motion.triangulation import triangulate
 
 VIEWS = 40
 BOX = Box(np.array([-0.5, -0.5, 0]), np.array([0.5, 0.5, 1]))
@@ -46,7 +46,7 @@ def tracks_of(stage, rng, noise=0.25, strays=0.1):
             )
     table = np.array(rows)
     seen = [table[table[:, 0] == view] for view in range(VIEWS)]
-    return in_space([Sighting(own[:, 1].astype(int), own[:, 2:]) for own in seen], CAMERAS)[0]
+    return in_space([TrackedView(own[:, 1].astype(int), own[:, 2:]) for own in seen], CAMERAS)[0]
 
 
 def with_drawer():
@@ -102,7 +102,7 @@ def test_the_gradient_agrees_with_finite_differences(stage, rng):
             pivot=joint.pivot + step[3:6],
             values=joint.values + step[6:],
         )
-        return explain(tracks, chosen, moved, (0, VIEWS), BOX.centre, noise)
+        return triangulate(tracks, chosen, moved, (0, VIEWS), BOX.centre, noise)
 
     start = rng.normal(0, 0.002, 6 + VIEWS)
     numeric = [
@@ -118,10 +118,12 @@ def test_a_drawer_told_as_sliding_on_another_is_hung_on_the_base(rng):
     second = replace(DRAWER, values=0.3 * np.sin(np.arange(VIEWS) / 9) ** 2)
     stage = replace(with_drawer(), joints=(second,))
     tracks = tracks_of(stage, rng, strays=0)
-    members = np.flatnonzero(
-        explain(tracks, np.arange(len(tracks)), second, (0, VIEWS), BOX.centre).error < 0.6
+    inliers = np.flatnonzero(
+        triangulate(tracks, np.arange(len(tracks)), second, (0, VIEWS), BOX.centre).error < 0.6
     )
-    chained = Guess(replace(second, values=second.values - DRAWER.values, parent=1), members, 0, 0)
+    chained = Hypothesis(
+        replace(second, values=second.values - DRAWER.values, parent=1), inliers, 0, 0
+    )
     joint = chained.unchained(DRAWER, tracks, BOX.centre).joint
     assert (joint.parent, np.std(joint.values - second.values) < 0.003) == (0, True)
 
@@ -131,7 +133,7 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng):
     points, parts = rng.uniform(-0.3, 0.3, (20, 3)), np.arange(20) % 4
     start = bundle.Bundle.of(CAMERAS, joints, points, parts, zooms=True)
     start = replace(start, lenses=rng.normal(0, 0.05, len(start.lenses)))
-    seen = bundle.Sightings(
+    seen = bundle.Observations(
         rng.integers(20, size=200), rng.integers(VIEWS, size=200), np.zeros((200, 2))
     )
     _, by_shared, by_points = bundle.linearised(start, seen, 500)

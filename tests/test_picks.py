@@ -9,11 +9,11 @@ import trimesh
 from PIL import Image
 
 import orbitwin
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.capture.source import Frame
 from orbitwin.discovery.picks import without_neighbours
-from orbitwin.export.nerfstudio import write_transforms
-from orbitwin.synthetic import film
-from orbitwin.synthetic.scenes import Shape, Stage
+from orbitwin.io.nerfstudio import write_transforms
 
 TOWER = Shape((-0.1, 0, 0.35), (0.1, 0.1, 0.33), 0.02, (0.2, 0.4, 0.8))
 BLOCK = Shape((0.45, 0.1, 0.16), (0.12, 0.1, 0.14), 0.02, (0.3, 0.8, 0.3))

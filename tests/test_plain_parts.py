@@ -5,21 +5,21 @@ from dataclasses import replace
 import numpy as np
 import trimesh
 
+from orbitwin.apps.synthetic import film, scenes
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
+from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.raster import outline
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.motion.joints import Joint
-from orbitwin.motion.leftovers import Leftovers
-from orbitwin.motion.plain import find_plain_part
-from orbitwin.perception.looks import Look
-from orbitwin.surface import band
-from orbitwin.surface.field import Field, Part
-from orbitwin.surface.occluders import find_occluders
-from orbitwin.surface.ownership import share_out, surface_points
-from orbitwin.surface.sketch import Sketch
-from orbitwin.surface.skin import Bone, fit_bones, geodesic_assignment, skin_weights
-from orbitwin.synthetic import film, scenes
-from orbitwin.synthetic.scenes import Shape, Stage
+from orbitwin.motion.joints.occluders import find_occluders
+from orbitwin.motion.silhouettes.plain import find_plain_part
+from orbitwin.motion.silhouettes.residual import SilhouetteResidual
+from orbitwin.sdf import band
+from orbitwin.sdf.field import Part, SdfGrid
+from orbitwin.sdf.ownership import share_out, surface_points
+from orbitwin.sdf.proxy import ProxyMesh
+from orbitwin.sdf.skinning import Bone, fit_bones, geodesic_assignment, skin_weights
+from orbitwin.vision.features import FeatureMap
 
 BODY = Shape((0, 0, 0.2), (0.3, 0.2, 0.19), 0.01, (0.2, 0.4, 0.8))
 LID = Shape((0, 0, 0.43), (0.3, 0.2, 0.02), 0.01, (0.2, 0.4, 0.8), part=1)
@@ -27,7 +27,7 @@ HINGE = Joint(True, np.array([-1.0, 0, 0]), np.array([0, 0.21, 0.4]), np.linspac
 
 
 def field_of(*shapes, voxel=0.015):
-    field = Field.empty(
+    field = SdfGrid.empty(
         [Box(np.array([-0.4, -0.3, -0.05]), np.array([0.4, 0.3, 0.55]))] * len(shapes),
         voxel,
         band.WIDTH,
@@ -46,13 +46,13 @@ def test_a_plain_lid_is_found_from_its_outlines():
     masks = np.array([film.shoot(chest, camera, k).mask for k, camera in enumerate(cameras)])
     still = np.random.default_rng(0).uniform((-0.39, -0.27, 0), (0.39, 0.27, 0.4), (20_000, 3))
     moving = masks & ~np.array([outline(still, camera, 0.01, 0) for camera in cameras])
-    leftovers = Leftovers(
+    residual = SilhouetteResidual(
         cameras, masks, moving, moving, np.zeros(masks.shape, np.float32), still, still
     )
 
-    joint, true = find_plain_part(leftovers, 0).joint, chest.joints[0]
+    joint, true = find_plain_part(residual, 0).joint, chest.joints[0]
 
-    assert leftovers.are_large
+    assert residual.are_large
     assert abs(joint.axis @ true.axis) > np.cos(np.radians(4))
     assert np.linalg.norm(np.cross(joint.pivot - true.pivot, true.axis)) < 0.06
     error = np.sign(joint.axis @ true.axis) * joint.values - true.values
@@ -71,8 +71,8 @@ def test_the_bones_give_an_overlap_to_the_part_that_stereo_found_there(rng):
     bones = fit_bones(parts, surface_points(field), 0.015, rng)
     share_out(field, parts, bones)
 
-    sketch = Sketch.of(field)
-    body, lid = (sketch.vertices[sketch.parts == part] for part in range(2))
+    proxy = ProxyMesh.of(field)
+    body, lid = (proxy.vertices[proxy.parts == part] for part in range(2))
     assert abs(body[np.abs(body[:, :2]).max(1) < 0.15, 2].max() - 0.4) < 0.025
     assert abs(lid[:, 2].min() - 0.4) < 0.025
     vertices, owners = np.vstack([body, lid]), np.repeat([0, 1], [len(body), len(lid)])
@@ -100,7 +100,7 @@ def test_geodesics_keep_a_tip_that_bends_towards_the_other_bone():
 
 
 def test_an_arm_of_any_colour_is_an_occluder_and_a_highlight_is_not(rng):
-    cameras, sketch = film.walk_round(8, (320, 240)), Sketch.of(field_of(BODY))
+    cameras, proxy = film.walk_round(8, (320, 240)), ProxyMesh.of(field_of(BODY))
     images, looks, colour = [], [], 0.5 + 0.3 * trimesh.unitize(rng.normal(size=3))
     arm, glint = np.zeros((2, 240, 320), bool)
     arm[140:170, :170], glint[140:160, 180:200] = True, True
@@ -111,9 +111,9 @@ def test_an_arm_of_any_colour_is_an_occluder_and_a_highlight_is_not(rng):
         image[glint & (view == 3)] = 1
         images.append((255 * image).astype(np.uint8))
         patches = kinds[5::10, 5::10]
-        looks.append(Look(camera, np.eye(16, dtype=np.float32)[patches], patches != 1))
+        looks.append(FeatureMap(camera, np.eye(16, dtype=np.float32)[patches], patches != 1))
 
-    found = find_occluders(sketch, np.tile(np.eye(4), (1, 8, 1, 1)), looks, images.__getitem__)
+    found = find_occluders(proxy, np.tile(np.eye(4), (1, 8, 1, 1)), looks, images.__getitem__)
 
     mask = film.shoot(Stage((BODY,)), cameras[3]).mask
     assert found[3][arm & mask].mean() > 0.9

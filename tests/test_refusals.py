@@ -8,10 +8,11 @@ import sys
 import numpy as np
 import pytest
 
-from orbitwin import checks, store
+from orbitwin import verify
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.synthetic.scenes import Stage
 from orbitwin.errors import InputError, ScanError
-from orbitwin.synthetic import film
-from orbitwin.synthetic.scenes import Stage
+from orbitwin.runtime import store
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_two_scans_cannot_share_a_folder(tmp_path, robot_video):
 
 
 def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path):
-    load = "from orbitwin.perception import dino; dino.Dino('cpu')"
+    load = "from orbitwin.vision import dino; dino.Dino('cpu')"
     offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "PATH": os.defpath}
     words = subprocess.run(
         [sys.executable, "-c", load], env=offline, capture_output=True, text=True
@@ -113,6 +114,6 @@ def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path)
 
 def test_a_model_that_covers_little_of_the_object_is_refused():
     outlines = np.ones((5, 10, 10), bool)
-    checks.check_whole(outlines & (np.arange(10) < 8), outlines)
+    verify.check_whole(outlines & (np.arange(10) < 8), outlines)
     with pytest.raises(ScanError, match="covers only 40%"):
-        checks.check_whole(outlines & (np.arange(10) < 4), outlines)
+        verify.check_whole(outlines & (np.arange(10) < 4), outlines)

@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from orbitwin.synthetic import film
+from orbitwin.apps.synthetic import film
 
 
 @pytest.fixture(scope="module")

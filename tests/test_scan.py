@@ -10,7 +10,7 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 import orbitwin
-from orbitwin.synthetic import film
+from orbitwin.apps.synthetic import film
 
 
 @pytest.fixture(scope="module")

@@ -7,14 +7,14 @@ import pytest
 import torch
 
 import orbitwin
-from orbitwin import store
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.train import pseudo_labels
 from orbitwin.discovery import transformer
 from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry.box import Box
-from orbitwin.perception.cloud import Cloud
-from orbitwin.perception.depth import DepthView
-from orbitwin.synthetic import film
-from orbitwin.training import pseudo_labels
+from orbitwin.runtime import store
+from orbitwin.vision.fusion import Cloud
+from orbitwin.vision.stereo import DepthView
 
 CAMERAS = film.walk_round(8, (16, 12))
 BOX = Box(np.array([-0.3, -0.3, 0]), np.array([0.3, 0.3, 0.8]))

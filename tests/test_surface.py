@@ -6,18 +6,19 @@ import numpy as np
 import trimesh
 from scipy.ndimage import gaussian_filter
 
+from orbitwin.apps.synthetic import film
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import compose, transform_points
-from orbitwin.perception import pictures
-from orbitwin.perception.depth import DepthView, measure_depth
+from orbitwin.mesh import extraction
+from orbitwin.sdf import band
+from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.field import Part, SdfGrid
+from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.scene import Scene
 from orbitwin.settings import FitSettings
-from orbitwin.surface import band, meshing
-from orbitwin.surface.backdrop import Backdrop
-from orbitwin.surface.field import Field, Part
-from orbitwin.surface.fit import fit_surface
-from orbitwin.surface.scene import Scene
-from orbitwin.synthetic import film
-from orbitwin.synthetic.scenes import Shape, Stage
+from orbitwin.vision import pictures
+from orbitwin.vision.stereo import DepthView, measure_depth
 
 BASE = Shape((0, 0, 0.25), (0.2, 0.15, 0.2), 0.05, (0.2, 0.4, 0.8))
 BALL = Shape((0, 0, 0.75), (0, 0, 0), 0.15, (0.2, 0.8, 0.3))
@@ -68,13 +69,13 @@ def test_parts_are_fitted_in_their_own_frames_and_ignored_pixels_say_nothing():
     ]
 
     for index, shape in enumerate((BASE, BALL)):
-        surface = meshing.extract(field, index, parts[index].points, on_ground=index == 0)
+        surface = extraction.extract(field, index, parts[index].points, on_ground=index == 0)
         assert trimesh.Trimesh(surface.vertices, surface.faces).euler_number == 2
         assert np.median(np.abs(shape.distance(surface.vertices))) < 0.005
 
 
 def test_any_field_meshes_to_a_closed_solid_with_no_inner_shell(rng):
-    field = Field.empty([Box(np.array([-1, -1, -0.2]), np.ones(3))], 0.04, 3)
+    field = SdfGrid.empty([Box(np.array([-1, -1, -0.2]), np.ones(3))], 0.04, 3)
     cells = np.moveaxis(np.indices(field.values.shape[:3]), 0, -1)
     places = transform_points(np.linalg.inv(field.grid_from_part(0)), cells)
     radius = np.linalg.norm(places - (0, 0, 0.4), axis=-1)
@@ -86,7 +87,7 @@ def test_any_field_meshes_to_a_closed_solid_with_no_inner_shell(rng):
         1,
     )
 
-    surface = meshing.extract(field, 0, places[np.abs(radius - 0.55) < 0.01], on_ground=True)
+    surface = extraction.extract(field, 0, places[np.abs(radius - 0.55) < 0.01], on_ground=True)
     mesh = surface.simplified(2000)
     mesh = trimesh.Trimesh(mesh.vertices, mesh.faces)
 
@@ -97,7 +98,7 @@ def test_any_field_meshes_to_a_closed_solid_with_no_inner_shell(rng):
 
 
 def test_thin_walls_are_found_and_thick_ones_are_not():
-    field = Field.empty([Box(np.zeros(3), np.full(3, 24.0))], 1.0, band.WIDTH)
+    field = SdfGrid.empty([Box(np.zeros(3), np.full(3, 24.0))], 1.0, band.WIDTH)
     x = np.arange(len(field.values))
     field.values[..., 0] = np.minimum(np.abs(x - 8.5) - 0.9, np.abs(x - 20) - 3.5)[:, None, None]
     near = band.rebuild(field.values, field.editable())

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from orbitwin.errors import InputError, OrbitwinError, ScanError
 
 if TYPE_CHECKING:
-    from orbitwin.batches.run import batch
-    from orbitwin.evaluation.evaluate import evaluate
-    from orbitwin.formats.convert import convert
-    from orbitwin.job import ScanResult, scan
-    from orbitwin.training import train_segmenter
+    from orbitwin.api import ScanResult, scan
+    from orbitwin.apps.batch.run import batch
+    from orbitwin.apps.evaluation.evaluate import evaluate
+    from orbitwin.apps.train import train_segmenter
+    from orbitwin.io.convert import convert
 
 __all__ = [
     "InputError",
@@ -25,12 +25,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "ScanResult": "job",
-    "batch": "batches.run",
-    "convert": "formats.convert",
-    "evaluate": "evaluation.evaluate",
-    "scan": "job",
-    "train_segmenter": "training",
+    "ScanResult": "api",
+    "batch": "apps.batch.run",
+    "convert": "io.convert",
+    "evaluate": "apps.evaluation.evaluate",
+    "scan": "api",
+    "train_segmenter": "apps.train",
 }
 
 

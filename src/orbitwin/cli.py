@@ -97,7 +97,7 @@ def demo(
     quality: QualityOption = Quality.STANDARD,
 ) -> None:
     """Film a small procedural scene, then scan that video."""
-    from orbitwin.demo import run_demo
+    from orbitwin.apps.demo import run_demo
 
     _announce(run_demo(out, quality, jointed))
 
@@ -123,7 +123,7 @@ def view(
     browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
 ) -> None:
     """Show a scan in the browser, until Ctrl-C."""
-    from orbitwin.viewer import serving
+    from orbitwin.apps.view import serving
 
     with serving(scanned, port) as viewer, contextlib.suppress(KeyboardInterrupt):
         typer.echo(f"Showing {scanned} at {viewer.address}. Ctrl-C ends it.")

@@ -9,22 +9,22 @@ from functools import cached_property, partial
 import cv2
 import numpy as np
 
-from orbitwin import progress
-from orbitwin.cameras.problem import USUAL_FOCAL_RATIO, Solution
-from orbitwin.cameras.solve import lost_frames_note, solve_closely
 from orbitwin.capture import selection
 from orbitwin.capture.key_frames import MIN_FRAMES, KeyFrames, image_size, read_image
 from orbitwin.capture.source import fitted_size
 from orbitwin.errors import ScanError
-from orbitwin.export.report import Report
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.raster import outline
+from orbitwin.io.report import Report
 from orbitwin.locating import Held, Located, Locator
-from orbitwin.motion.lenses import unmirrored
-from orbitwin.perception.held import BACKGROUND, HOLDER, OBJECT, cut_out, held_patches
+from orbitwin.motion.sfm.lenses import resolve_depth_reversal
+from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
+from orbitwin.motion.sfm.solve import lost_frames_note, solve_closely
+from orbitwin.runtime import progress
 from orbitwin.tools import ToolFinder
+from orbitwin.vision.held import BACKGROUND, HOLDER, OBJECT, cut_out, held_patches
 
 _SIDE = 960  # pixels of the labels
 _PROBED_FRAMES = 6
@@ -95,7 +95,7 @@ class Holding:
             out, settings = self.locator.stages.out, options.preset.cameras
             solution = solve_closely(self.keys, out, settings, options.seed, labels == OBJECT)
             self._check_placed(solution)
-            return unmirrored(solution)
+            return resolve_depth_reversal(solution)
 
         solution = stage("held-cameras", Solution, (options.preset.cameras, options.seed), solve)
         self._note(solution, solution.error_px, report)

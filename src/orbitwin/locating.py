@@ -9,10 +9,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from orbitwin import progress
-from orbitwin.cameras.known import known_solution
-from orbitwin.cameras.problem import Solution
-from orbitwin.cameras.solve import lost_frames_note, solve_cameras, solve_zooming
 from orbitwin.capture.key_frames import (
     KeyFrames,
     extract_key_frames,
@@ -21,22 +17,26 @@ from orbitwin.capture.key_frames import (
     read_image,
 )
 from orbitwin.capture.source import Frame, Source
-from orbitwin.devices import torch_device
 from orbitwin.discovery.discover import Discovery, discover
 from orbitwin.discovery.picks import Picks
 from orbitwin.errors import ScanError
-from orbitwin.export.report import Report
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.triangles import Triangles
-from orbitwin.motion.lenses import polished
-from orbitwin.motion.observe import Motion
-from orbitwin.motion.steady import steadied
+from orbitwin.io.report import Report
+from orbitwin.motion.joints.observe import Motion
+from orbitwin.motion.sfm.known import known_solution
+from orbitwin.motion.sfm.lenses import refine_cameras
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.sfm.solve import lost_frames_note, solve_cameras, solve_zooming
+from orbitwin.motion.sfm.static_tracks import solve_on_static_tracks
 from orbitwin.options import Options
-from orbitwin.perception.cloud import Cloud, build_cloud
-from orbitwin.perception.looks import Patches
+from orbitwin.runtime import progress
+from orbitwin.runtime.devices import torch_device
+from orbitwin.runtime.store import Store
+from orbitwin.runtime.threads import in_background
 from orbitwin.settings import SEGMENTERS, Until
-from orbitwin.store import Store
-from orbitwin.threads import in_background
+from orbitwin.vision.features import Patches
+from orbitwin.vision.fusion import Cloud, build_cloud
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Locator:
         """PyTorch and the model take seconds to load, which can pass while cameras are solved."""
 
         def load() -> Callable[[np.ndarray], Patches]:
-            from orbitwin.perception.dino import Dino
+            from orbitwin.vision.dino import Dino
 
             return Dino(torch_device(self.options.device)).describe
 
@@ -136,13 +136,15 @@ class Locator:
                 _ = self._describer
             solution = solve_cameras(keys, out, options.preset.cameras, options.seed)
             if not keys.is_video:
-                return polished(solution, may_zoom=False)
-            solution = polished(steadied(solution, self.source, keys, options.seed), may_zoom=True)
+                return refine_cameras(solution, may_zoom=False)
+            solution = refine_cameras(
+                solve_on_static_tracks(solution, self.source, keys, options.seed), may_zoom=True
+            )
             if np.ptp([camera.focal[0] for camera in solution.cameras]) > 0:
                 progress.say("  the lens zooms; solving again with a focal length for each frame")
                 again = solve_zooming(keys, out, options.preset.cameras, options.seed)
                 if len(again.placed) >= len(solution.placed):
-                    return polished(again, may_zoom=False)
+                    return refine_cameras(again, may_zoom=False)
             return solution
 
         solution = self.stages.stage(

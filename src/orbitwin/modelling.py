@@ -5,38 +5,39 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from orbitwin import checks, progress
+from orbitwin import verify
 from orbitwin.capture.video import Video
-from orbitwin.devices import descent_on
 from orbitwin.errors import ScanError
+from orbitwin.geometry.kinematics import world_from_parts
 from orbitwin.geometry.points import evenly
 from orbitwin.locating import Located, Locator, Tool
-from orbitwin.model import Model
-from orbitwin.motion.joints import world_from_parts
-from orbitwin.motion.leftovers import find_leftovers
-from orbitwin.motion.observe import Motion, observe_motion, with_plain_part
+from orbitwin.mesh.extraction import Surfaces, mesh_parts, within_budget
+from orbitwin.mesh.model import Model
+from orbitwin.mesh.texture import TexturedMesh, bake
+from orbitwin.motion.joints.observe import Motion, observe_motion, with_plain_part
+from orbitwin.motion.joints.occluders import other_things
+from orbitwin.motion.joints.refine import Posing, pose_parts, posed_scene
+from orbitwin.motion.silhouettes.residual import find_residual
 from orbitwin.motion.tracks import track_object
-from orbitwin.perception import pictures
-from orbitwin.perception.cloud import Cloud
-from orbitwin.perception.depth import view_from
-from orbitwin.perception.looks import Look, looks_of
-from orbitwin.surface.backdrop import Backdrop
-from orbitwin.surface.field import Part
-from orbitwin.surface.fit import fit_surface
-from orbitwin.surface.meshing import Surfaces, mesh_parts, within_budget
-from orbitwin.surface.occluders import other_things
-from orbitwin.surface.posing import Posing, pose_parts, posed_scene
-from orbitwin.surface.scene import Scene
-from orbitwin.surface.skin import skin_weights
-from orbitwin.surface.texturing import TexturedMesh, bake
-from orbitwin.surface.views import CloseUps, close_ups
+from orbitwin.runtime import progress
+from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.backend import descent_on
+from orbitwin.sdf.crops import Crops, crop_views
+from orbitwin.sdf.field import Part
+from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.scene import Scene
+from orbitwin.sdf.skinning import skin_weights
+from orbitwin.vision import pictures
+from orbitwin.vision.features import FeatureMap, feature_maps
+from orbitwin.vision.fusion import Cloud
+from orbitwin.vision.stereo import view_from
 
 
 @dataclass(frozen=True)
 class Modelled:
     model: Model
     motion: Motion
-    close: CloseUps
+    close: Crops
     trusted: np.ndarray  # [V]: the frames that agree with every joint's value
     lacks_a_part: bool  # the frames show much of the object outside the model
 
@@ -52,10 +53,10 @@ class Modeller:
         if self._held and self._held.tool:
             return self._of_tool(self._held.tool, list(self._held.holders))
         motion, cloud = self._motion()
-        checks.check_part_count(len(motion.parts), self._options.joints)
+        verify.check_part_count(len(motion.parts), self._options.joints)
         close, scene = self._scene(motion, cloud)
         posing = self._posing(motion, close, scene)
-        used = posing.trusted & ~checks.held_out(posing.trusted)
+        used = posing.trusted & ~verify.held_out(posing.trusted)
         surfaces = self._surfaces(posed_scene(scene, close, posing, self._cameras, used))
         mesh = self._textured(surfaces, posing, used)
         weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, posing.joints)
@@ -65,16 +66,16 @@ class Modeller:
     def _of_tool(self, tool: Tool, holders: list[np.ndarray]) -> Modelled:
         joints, every = [tool.motion.parts[0].joint], np.ones(len(holders), bool)
         posing = Posing(joints, every, [], holders)
-        mesh = self._textured(Surfaces(tool.meshes, []), posing, ~checks.held_out(every))
+        mesh = self._textured(Surfaces(tool.meshes, []), posing, ~verify.held_out(every))
         model = Model(mesh, joints, np.eye(2)[mesh.parts], holders)
-        return Modelled(model, tool.motion, CloseUps(np.zeros(0, int), [], []), every, False)
+        return Modelled(model, tool.motion, Crops(np.zeros(0, int), [], []), every, False)
 
     def _lacks_a_part(self, model: Model, cloud: Cloud) -> bool:
         """A model that lacks much more than a part is refused."""
         if not model.joints:  # that was ruled out before the fit
             return False
         views = evenly(len(self._cameras), len(cloud.looks)).tolist()
-        left = find_leftovers(
+        left = find_residual(
             [self._looks[view] for view in views],
             lambda k: self._located.read(views[k]),
             self._located.found,
@@ -82,19 +83,19 @@ class Modeller:
             lambda k, camera: model.mask(views[k], camera),
         )
         drawn = np.array([model.mask(*pair) for pair in zip(views, left.cameras, strict=True)])
-        checks.check_whole(drawn, left.masks)
+        verify.check_whole(drawn, left.masks)
         return left.are_large
 
     @cached_property
-    def _looks(self) -> list[Look]:
+    def _looks(self) -> list[FeatureMap]:
         """Of every frame. Only objects with joints need them."""
 
-        def describe() -> list[Look]:
+        def describe() -> list[FeatureMap]:
             views = progress.track(range(len(self._cameras)), "features")
             grids = [self._locator.describe(self._located.read(view)).tokens for view in views]
-            return looks_of(self._cameras, grids, self._options.seed)
+            return feature_maps(self._cameras, grids, self._options.seed)
 
-        return self._stage("features", list[Look], (), describe)
+        return self._stage("features", list[FeatureMap], (), describe)
 
     def _motion(self) -> tuple[Motion, Cloud]:
         source, located, seed = self._locator.source, self._located, self._options.seed
@@ -123,33 +124,33 @@ class Modeller:
         images = [
             view.image for look in cloud.looks if (view := view_from(look.camera, cloud.views))
         ]
-        few = find_leftovers(cloud.looks, images.__getitem__, found, cloud.views)
+        few = find_residual(cloud.looks, images.__getitem__, found, cloud.views)
         if wanted == 1 or few.are_large:
-            leftovers = partial(find_leftovers, self._looks, located.read, found, cloud.views)
+            residual = partial(find_residual, self._looks, located.read, found, cloud.views)
             motion = self._stage(
-                "outlines", Motion, (), lambda: with_plain_part(motion, leftovers(), seed)
+                "outlines", Motion, (), lambda: with_plain_part(motion, residual(), seed)
             )
         return motion, cloud
 
-    def _scene(self, motion: Motion, cloud: Cloud) -> tuple[CloseUps, Scene]:
+    def _scene(self, motion: Motion, cloud: Cloud) -> tuple[Crops, Scene]:
         located, cameras, settings = self._located, self._cameras, self._options.preset.views
-        joints, stretches = [p.joint for p in motion.parts], [p.stretches for p in motion.parts]
+        joints, segments = [p.joint for p in motion.parts], [p.segments for p in motion.parts]
         clouds = [motion.still_points, *(part.points for part in motion.parts)]
         everywhere, found, held = np.ones(len(cameras), bool), located.found, self._held
 
-        def cut() -> CloseUps:
+        def cut() -> Crops:
             parts = Part.hung_on(joints, clouds, np.arange(len(cameras)), everywhere)
-            return close_ups(
+            return crop_views(
                 cameras,
                 held.alone(located.read) if held else located.read,
                 parts,
-                stretches,
+                segments,
                 cloud.views,
                 settings,
                 self._options.seed,
             )
 
-        close = self._stage("depth", CloseUps, settings, cut)
+        close = self._stage("depth", Crops, settings, cut)
         masks = dict(enumerate(held.masks if held else motion.masks)) | located.masks
         return close, Scene(
             close.views,
@@ -168,7 +169,7 @@ class Modeller:
             held is not None,
         )
 
-    def _posing(self, motion: Motion, close: CloseUps, scene: Scene) -> Posing:
+    def _posing(self, motion: Motion, close: Crops, scene: Scene) -> Posing:
         located, views = self._located, len(self._cameras)
         if motion.parts:
             pose = partial(

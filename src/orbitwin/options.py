@@ -9,15 +9,15 @@ from typing import Literal
 
 import numpy as np
 
-from orbitwin.cameras.known import by_source_index
-from orbitwin.cameras.records import Record, read_records
 from orbitwin.capture.hints import Hints, read_hints
 from orbitwin.capture.key_frames import Needs
 from orbitwin.capture.source import Source
 from orbitwin.capture.video import Video
-from orbitwin.devices import torch_device
 from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import unit
+from orbitwin.motion.sfm.known import by_source_index
+from orbitwin.motion.sfm.records import Record, read_records
+from orbitwin.runtime.devices import torch_device
 from orbitwin.settings import (
     MAX_PARTS,
     PRESETS,

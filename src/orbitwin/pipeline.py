@@ -4,20 +4,21 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from orbitwin import checks, progress
+from orbitwin import verify
 from orbitwin.capture.key_frames import KeyFrames
-from orbitwin.devices import descent_on
 from orbitwin.errors import ScanError
-from orbitwin.export.nerfstudio import write_transforms
-from orbitwin.export.report import Report
-from orbitwin.export.results import write_results
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.holding import Holding
+from orbitwin.io.nerfstudio import write_transforms
+from orbitwin.io.report import Report
+from orbitwin.io.results import write_results
 from orbitwin.locating import Located, Locator
 from orbitwin.modelling import Modelled, Modeller
+from orbitwin.runtime import progress
+from orbitwin.sdf import descent
+from orbitwin.sdf.backend import descent_on
 from orbitwin.settings import SEGMENTERS, Device, Until
-from orbitwin.surface import descent
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Pipeline:
         if options.stop:
             return write_transforms(frames, cameras, None, transforms)
         if not located.held:
-            checks.check_arc(cameras)
+            verify.check_arc(cameras)
         if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
             self.report.warnings.append(
                 "Numba finds no CUDA device, so the surface is fitted on the CPU. Install "
@@ -71,10 +72,10 @@ class Pipeline:
             if not options.known and holding.is_elsewhere(located):
                 raise ScanError("The object in the middle of the frames does not stand still.")
             if (
-                not (options.known or checks.has_arc(located.solution.cameras))
+                not (options.known or verify.has_arc(located.solution.cameras))
                 and holding.shows_a_hand
             ):
-                checks.check_arc(located.solution.cameras)
+                verify.check_arc(located.solution.cameras)
             return located
         except ScanError as standing:
             if options.known or not holding.shows_a_hand:
@@ -101,14 +102,14 @@ class Pipeline:
         frames, report = located.frames, self.report
         report.add_model(model, cameras, located.read)
         if held := located.held:
-            checks.check_outlines(model, cameras, held.masks, located.found.has_ground)
-        verdict = checks.check_model(
-            model, modelled.close, cameras, checks.held_out(trusted)[trusted]
+            verify.check_outlines(model, cameras, held.masks, located.found.has_ground)
+        verdict = verify.check_model(
+            model, modelled.close, cameras, verify.held_out(trusted)[trusted]
         )
         report.facts["checks"] = asdict(verdict)
         report.warnings += verdict.warnings(located.held is not None)
 
-        wrong = np.flatnonzero(trusted)[checks.mismatched_views(model.mesh)]
+        wrong = np.flatnonzero(trusted)[verify.mismatched_views(model.mesh)]
         kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
         report.add_left_out([frames[k] for k in wrong.tolist()])
         model, frames, cameras = (

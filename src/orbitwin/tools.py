@@ -6,24 +6,24 @@ from functools import cached_property
 
 import numpy as np
 
-from orbitwin.cameras.problem import Solution
 from orbitwin.capture.source import Frame
-from orbitwin.devices import descent_on
 from orbitwin.discovery.discover import Discovery, object_frame
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import MovingPart, starting_at_zero
 from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.locating import Held, Located, Locator, Tool
-from orbitwin.motion.blob_fit import Fitted
-from orbitwin.motion.joints import MovingPart, starting_at_zero
-from orbitwin.motion.observe import Motion
-from orbitwin.motion.slender import Followed, find_tool, hinge_errors
-from orbitwin.perception import pictures
-from orbitwin.perception.cloud import Cloud
-from orbitwin.perception.held import HOLDER, OBJECT
-from orbitwin.surface.slabs import fit_slabs
+from orbitwin.motion.joints.observe import Motion
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.silhouettes.blob_fit import Fitted
+from orbitwin.motion.silhouettes.slabs import fit_slabs
+from orbitwin.motion.silhouettes.slender import Followed, find_tool, hinge_errors
+from orbitwin.sdf.backend import descent_on
+from orbitwin.vision import pictures
+from orbitwin.vision.fusion import Cloud
+from orbitwin.vision.held import HOLDER, OBJECT
 
 _LOST_COST = 0.8
 _SPACING = 0.01

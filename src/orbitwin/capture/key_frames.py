@@ -8,13 +8,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from orbitwin import progress, store
 from orbitwin.capture import selection
 from orbitwin.capture.photos import DamagedPhotoError, PhotoFolder, photo_paths
 from orbitwin.capture.source import Frame, Source
 from orbitwin.capture.video import Video
 from orbitwin.errors import InputError, ScanError
 from orbitwin.geometry.points import evenly
+from orbitwin.runtime import progress, store
 from orbitwin.settings import FrameSettings
 
 MIN_FRAMES = 8

@@ -11,7 +11,7 @@ import numpy as np
 from orbitwin.capture import hdr
 from orbitwin.capture.source import MAX_PIXELS, Frame, PictureReader, fitted_size
 from orbitwin.errors import InputError
-from orbitwin.threads import WORKERS
+from orbitwin.runtime.threads import WORKERS
 
 MAX_MINUTES = 30
 _COPY_AGAIN = "Copy it again from the camera, or give a folder of photos."

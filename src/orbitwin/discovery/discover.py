@@ -15,7 +15,7 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import clusters, farthest_points, neighbour_distance, surface_normals
 from orbitwin.geometry.transforms import axes_around, compose, transform_points
-from orbitwin.perception.cloud import Cloud
+from orbitwin.vision.fusion import Cloud
 
 # Lengths are in the cloud's voxels.
 _PLANE_TOLERANCE = 0.8

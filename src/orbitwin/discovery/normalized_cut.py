@@ -12,7 +12,7 @@ from scipy.sparse.linalg import lobpcg
 
 from orbitwin.geometry.points import neighbour_distance
 from orbitwin.geometry.transforms import unit
-from orbitwin.threads import kernel
+from orbitwin.runtime.threads import kernel
 
 _HEADS = 6
 _TAU = 0.3

@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from orbitwin.threads import WORKERS, kernel
+from orbitwin.runtime.threads import WORKERS, kernel
 
 
 def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
@@ -16,8 +16,8 @@ def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
 
 def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     counts = np.bincount(groups)
-    members = coo_array((1 / counts[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
-    return members.tocsr() @ values
+    inliers = coo_array((1 / counts[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
+    return inliers.tocsr() @ values
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:

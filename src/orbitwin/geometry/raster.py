@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
-from orbitwin.threads import kernel
+from orbitwin.runtime.threads import kernel
 
 
 @dataclass(frozen=True)

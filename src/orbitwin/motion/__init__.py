@@ -1,1 +1,1 @@
-"""From point tracks to moving parts and their joints."""
+"""The trajectory: cameras, joints and their values."""

@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.transform import Rotation
 
-from orbitwin.cameras.problem import Solution
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
 from orbitwin.geometry.transforms import compose, transform_each
-from orbitwin.motion.joints import Joint, carried_by, world_from_parts
+from orbitwin.motion.sfm.problem import Solution
 
 _STEPS = 8
 _NOISE = 0.5  # pixels, of the Cauchy loss
@@ -23,21 +23,21 @@ _ANCHOR = 30.0  # squared pixels for a unit's change of any parameter but the po
 
 
 @dataclass(frozen=True)
-class Sightings:
+class Observations:
     points: np.ndarray  # [O]
     views: np.ndarray  # [O]
     slopes: np.ndarray  # [O, 2]: x / z and y / z by the cameras' first lenses
 
     @staticmethod
-    def of(solution: Solution) -> "Sightings":
-        views = np.searchsorted(solution.placed, solution.sightings[:, 1])
+    def of(solution: Solution) -> "Observations":
+        views = np.searchsorted(solution.placed, solution.observations[:, 1])
         slopes = np.zeros(solution.pixels.shape)
         for view, camera in enumerate(solution.cameras):
             rays = (
                 camera.directions(solution.pixels[views == view]) @ camera.world_from_camera[:3, :3]
             )
             slopes[views == view] = rays[:, :2] / rays[:, 2:]
-        return Sightings(solution.sightings[:, 0], views, slopes)
+        return Observations(solution.observations[:, 0], views, slopes)
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,7 @@ class Bundle:
 
 
 def adjusted(
-    bundle: Bundle, seen: Sightings, focal: float, hold_cameras: bool = False
+    bundle: Bundle, seen: Observations, focal: float, hold_cameras: bool = False
 ) -> tuple[Bundle, float]:
     """Levenberg-Marquardt. `focal` turns slopes into pixels. Also gives the mean error."""
     damping = 1e-5
@@ -144,7 +144,7 @@ def _cost(residual: np.ndarray) -> float:
 
 
 def linearised(
-    bundle: Bundle, seen: Sightings, focal: float
+    bundle: Bundle, seen: Observations, focal: float
 ) -> tuple[np.ndarray, sparse.csr_array, sparse.csr_array]:
     """The residuals [O, 2], and their derivatives by the two arguments of `Bundle.stepped`."""
     views, parts = len(bundle.world_from_cameras), bundle.parts[seen.points]
@@ -207,7 +207,7 @@ def _joint_motion(
 
 
 def _assembled(
-    blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], sightings: int, columns: int
+    blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], observations: int, columns: int
 ) -> sparse.csr_array:
     """Each block has its sightings [K], their first columns [K], and values [K, 2, C]."""
     entries = [
@@ -219,4 +219,4 @@ def _assembled(
         for rows, first, values in blocks
     ]
     row, column, value = (np.concatenate([entry[k].ravel() for entry in entries]) for k in range(3))
-    return sparse.csr_array((value, (row, column)), (2 * sightings, columns))
+    return sparse.csr_array((value, (row, column)), (2 * observations, columns))

@@ -10,8 +10,8 @@ from orbitwin.capture.source import Frame, Source
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_each
-from orbitwin.perception.depth import DepthView, view_from
-from orbitwin.perception.tracking import LONGEST_SIDE, Follower, follow
+from orbitwin.vision.klt import LONGEST_SIDE, KltTracker, follow
+from orbitwin.vision.stereo import DepthView, view_from
 
 _SPACING = 5
 _MARGIN = 0.3  # of the object's longest side: a lid may swing out of the box
@@ -25,7 +25,7 @@ class Tracks:
     starts: np.ndarray  # [N + 1]
     views: np.ndarray  # [O]
     directions: np.ndarray  # [O, 3], unit
-    eyes: np.ndarray  # [V, 3]
+    centres: np.ndarray  # [V, 3]
     focal: float  # pixels, of the pictures that were tracked
 
     def __len__(self) -> int:
@@ -41,7 +41,7 @@ class Tracks:
 
     def links(self, chosen: np.ndarray) -> np.ndarray:
         """[V - 1]: how many of the `chosen` go from each view to the next."""
-        each = np.arange(len(self.eyes) - 1)[:, None]
+        each = np.arange(len(self.centres) - 1)[:, None]
         return ((self.first[chosen] <= each) & (each < self.last[chosen])).sum(1)
 
     def observations(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,31 +59,35 @@ class Tracks:
         """The same rays in the frame of a part with these poses [V, 4, 4]."""
         undo = np.linalg.inv(world_from_part)
         directions = np.einsum("oij,oj->oi", undo[self.views, :3, :3], self.directions)
-        eyes = transform_each(undo, self.eyes)
-        return Tracks(self.starts, self.views, directions, eyes, self.focal)
+        centres = transform_each(undo, self.centres)
+        return Tracks(self.starts, self.views, directions, centres, self.focal)
 
 
 @dataclass(frozen=True)
-class Sighting:
+class TrackedView:
     """The tracks in one view."""
 
     names: np.ndarray  # [K], sorted
     places: np.ndarray  # [K, 2], as shares of the picture's width and height
 
 
-def in_space(sightings: Sequence[Sighting], cameras: Sequence[Camera]) -> tuple[Tracks, np.ndarray]:
+def in_space(
+    observations: Sequence[TrackedView], cameras: Sequence[Camera]
+) -> tuple[Tracks, np.ndarray]:
     """The tracks as rays, and their names."""
-    names = np.concatenate([sighting.names for sighting in sightings])
-    views = np.repeat(np.arange(len(cameras)), [len(sighting.names) for sighting in sightings])
+    names = np.concatenate([tracked_view.names for tracked_view in observations])
+    views = np.repeat(
+        np.arange(len(cameras)), [len(tracked_view.names) for tracked_view in observations]
+    )
     rays = np.concatenate(
-        [c.directions(s.places * c.size) for s, c in zip(sightings, cameras, strict=True)]
+        [c.directions(s.places * c.size) for s, c in zip(observations, cameras, strict=True)]
     )
     lengths = np.bincount(names)
     order = np.argsort(names, kind="stable")[np.repeat(lengths >= _LEAST_LENGTH, lengths)]
     kept = np.flatnonzero(lengths >= _LEAST_LENGTH)
-    eyes = np.array([camera.position for camera in cameras])
+    centres = np.array([camera.position for camera in cameras])
     focal = float(cameras[0].focal[0] * min(LONGEST_SIDE / cameras[0].size.max(), 1))
-    return Tracks(np.cumsum([0, *lengths[kept]]), views[order], rays[order], eyes, focal), kept
+    return Tracks(np.cumsum([0, *lengths[kept]]), views[order], rays[order], centres, focal), kept
 
 
 def track_object(
@@ -96,17 +100,17 @@ def track_object(
 ) -> Tracks:
     """Follow points that start in or near `box`, but not where `wide_views` found other things.
     Where there are `masks` [V, h, w] of the object, points live only well inside them."""
-    follower, sightings = Follower(_SPACING), []
-    for view, size in follow(source, frames, cameras[0].size.max(), follower):
+    tracker, observations = KltTracker(_SPACING), []
+    for view, size in follow(source, frames, cameras[0].size.max(), tracker):
         inside = np.ones(size[::-1], np.uint8)
         if masks is not None:
             inside = cv2.resize(masks[view].astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
             inside = cv2.erode(inside, np.ones((11, 11)))
-            follower.keep_within(inside)
+            tracker.keep_within(inside)
         if wide := view_from(cameras[view], wide_views):
-            follower.add_points(inside & _near_object(wide, box, cameras[view].at_size(size)))
-        sightings.append(Sighting(follower.names, follower.pixels / size))
-    return in_space(sightings, cameras)[0]
+            tracker.add_points(inside & _near_object(wide, box, cameras[view].at_size(size)))
+        observations.append(TrackedView(tracker.names, tracker.pixels / size))
+    return in_space(observations, cameras)[0]
 
 
 def _near_object(wide: DepthView, box: Box, camera: Camera) -> np.ndarray:

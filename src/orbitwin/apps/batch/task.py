@@ -1,0 +1,122 @@
+"""One capture of a batch. The same function runs in a thread here, and in a Ray worker."""
+
+import contextlib
+import hashlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from orbitwin.capture.photos import photo_paths
+from orbitwin.runtime import store
+
+_THREAD_LIMITS = (
+    "ORBITWIN_THREADS OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS OPENCV_FOR_THREADS_NUM"
+)
+_SETTLED = "done", "partial", "stopped", "refused"  # another try would end the same way
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    status: str  # done, partial, stopped, refused, unreadable, crashed or timed out
+    message: str = ""
+    seconds: float = 0.0
+    kept: bool = False  # from an earlier run
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status in _SETTLED[:3]
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    source: Path
+    out: Path
+    options: dict[str, Any]  # of `scan`
+    threads: int
+    timeout: float  # seconds
+
+    @property
+    def _record(self) -> Path:
+        return self.out / store.STAGES / "batch.json"
+
+    def earlier(self) -> Outcome | None:
+        """What an earlier run settled, if input, options and results are as it left them."""
+        try:
+            record = json.loads(self._record.read_bytes())
+            if record["stamp"] == self._stamp():
+                return Outcome(**record["outcome"] | {"kept": True})
+        except (OSError, ValueError):
+            pass
+        return None
+
+    def run(self) -> Outcome:
+        if outcome := self.earlier():
+            return outcome
+        began = time.monotonic()
+        status, message = self._scan()
+        outcome = Outcome(self.name, status, message, round(time.monotonic() - began, 1))
+        if status in _SETTLED:
+            store.write_text(
+                self._record, json.dumps({"stamp": self._stamp(), "outcome": asdict(outcome)})
+            )
+        return outcome
+
+    def _stamp(self) -> str:
+        inputs = [self.source / name for name in photo_paths(self.source)] or [self.source]
+        results = [
+            *self.out.glob("object.*"),
+            *self.out.glob("transforms.json"),
+            self.out / "report.json",
+        ]
+        if Path(weights := self.options.get("segmenter", "")).is_file():
+            inputs.append(Path(weights))
+        files = [
+            (path.name, (own := path.stat()).st_size, int(own.st_mtime))
+            for path in inputs + sorted(results)
+        ]
+        return hashlib.sha256(repr((files, sorted(self.options.items()))).encode()).hexdigest()
+
+    def _scan(self) -> tuple[str, str]:
+        order = json.dumps({"input": str(self.source), "out": str(self.out), **self.options})
+        with (
+            tempfile.TemporaryFile() as log,
+            subprocess.Popen(
+                [sys.executable, "-m", "orbitwin.apps.batch.worker", order],
+                stdin=subprocess.PIPE,
+                stdout=log,
+                stderr=log,
+                env=os.environ | dict.fromkeys(_THREAD_LIMITS.split(), str(self.threads)),
+            ) as child,
+        ):
+            try:
+                child.wait(self.timeout)
+            except subprocess.TimeoutExpired:
+                end_tree(child.pid)
+                return (
+                    "timed out",
+                    f"It was stopped after {self.timeout:.0f} s. A rerun goes on from there.",
+                )
+            log.seek(0)
+            last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
+        if child.returncode == 0:
+            return json.loads((self.out / "report.json").read_bytes())["status"].split()[0], ""
+        if child.returncode in (2, 3):
+            return "unreadable" if child.returncode == 2 else "refused", last_line
+        return "crashed", f"Its process ended with status {child.returncode}. {last_line}".strip()
+
+
+def end_tree(pid: int) -> None:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        for process in [*psutil.Process(pid).children(recursive=True), psutil.Process(pid)]:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()

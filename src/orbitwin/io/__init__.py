@@ -1,0 +1,1 @@
+"""The scan folder: one file for each format, and the report."""

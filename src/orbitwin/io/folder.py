@@ -1,0 +1,118 @@
+"""Reading a scan's output folder."""
+
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pygltflib
+import trimesh
+from PIL import Image
+
+from orbitwin.errors import InputError
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import Joint
+from orbitwin.io.gltf import GLTF_FROM_OBJECT
+from orbitwin.io.report import FORMAT
+from orbitwin.motion.sfm.records import read_records
+from orbitwin.runtime import store
+
+
+@dataclass(frozen=True)
+class ScanFolder:
+    out: Path
+    report: dict[str, Any]
+
+    @staticmethod
+    def opened(out: Path) -> "ScanFolder":
+        try:
+            report = json.loads((out / "report.json").read_bytes())
+            version = report["format"]
+        except (OSError, ValueError, KeyError, TypeError):
+            raise InputError(
+                f"{out} holds no finished scan. Give the folder that `scan -o` wrote."
+            ) from None
+        if version > FORMAT:
+            raise InputError(
+                f"{out} is in format {version}, from a later orbitwin. Upgrade this one."
+            )
+        return ScanFolder(out, report)
+
+    def has(self, name: str) -> bool:
+        return (self.out / name).is_file()
+
+    def needed(self, name: str) -> Path:
+        if not self.has(name):
+            raise InputError(
+                f"{self.out} has no {name}; its status is '{self.report['status']}'. "
+                "Run the scan to its end."
+            )
+        return self.out / name
+
+    @cached_property
+    def frames(self) -> list[dict[str, Any]]:
+        return list(json.loads(self.needed("transforms.json").read_bytes())["frames"])
+
+    @cached_property
+    def cameras(self) -> list[Camera]:
+        return [
+            record.camera(np.zeros(2)) for record in read_records(self.needed("transforms.json"))
+        ]
+
+    @cached_property
+    def mesh(self) -> trimesh.Trimesh:
+        """Textured, in the object frame, with every joint at 0."""
+        (stored,) = trimesh.load_scene(self.needed("object.glb"), process=False).geometry.values()
+        vertices, normals = (
+            stored.vertices @ GLTF_FROM_OBJECT,
+            stored.vertex_normals @ GLTF_FROM_OBJECT,
+        )
+        return trimesh.Trimesh(
+            vertices, stored.faces, vertex_normals=normals, visual=stored.visual, process=False
+        )
+
+    @property
+    def texture(self) -> Image.Image:
+        visual: Any = self.mesh.visual
+        return visual.material.baseColorTexture.convert("RGB")
+
+    @property
+    def uv(self) -> np.ndarray:
+        """From the texture's bottom left."""
+        visual: Any = self.mesh.visual
+        return np.asarray(visual.uv)
+
+    @cached_property
+    def parts(self) -> np.ndarray:
+        """[N]: each vertex's heaviest bone."""
+        gltf = pygltflib.GLTF2.load(self.needed("object.glb"))
+        index = gltf.meshes[0].primitives[0].attributes.JOINTS_0
+        if index is None:
+            return np.zeros(len(self.mesh.vertices), int)
+        view = gltf.bufferViews[gltf.accessors[index].bufferView]
+        return np.frombuffer(gltf.binary_blob(), np.uint8, view.byteLength, view.byteOffset)[::4]
+
+    @cached_property
+    def joints(self) -> list[Joint]:
+        described = self.report.get("joints", []) if self.has("object.glb") else []
+        names = ["base", *(joint["child"] for joint in described)]
+        return [
+            Joint(
+                joint["type"] == "revolute",
+                np.array(joint["axis"]),
+                np.array(joint["pivot"]),
+                np.array([frame["joints"][joint["name"]] for frame in self.frames]),
+                names.index(joint["parent"]),
+            )
+            for joint in described
+        ]
+
+    @property
+    def cloud(self) -> np.ndarray:
+        """[N, 3]: the points that discovery chose; none if its stage is gone."""
+        if "box" not in self.report or not self.has(path := f"{store.STAGES}/discover.npz"):
+            return np.zeros((0, 3))
+        with np.load(self.out / path) as arrays:  # there, the box's longest side is 1
+            return arrays["value.points"] * max(self.report["box"]["size"])

@@ -1,0 +1,1 @@
+"""From the fitted SDF to a textured mesh, and its collision pieces."""

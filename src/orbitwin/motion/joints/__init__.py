@@ -1,0 +1,1 @@
+"""The joint search on point tracks, and its refinement by render and compare."""

@@ -1,0 +1,114 @@
+"""The motion stage: from the video to its moving parts, and cameras that agree with them."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from orbitwin.discovery.discover import Discovery
+from orbitwin.errors import ScanError
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import MovingPart, world_from_parts
+from orbitwin.geometry.transforms import unit
+from orbitwin.motion.bundle import Bundle, Observations, adjusted
+from orbitwin.motion.joints.growth import NOISE
+from orbitwin.motion.joints.hypothesis import Hypothesis
+from orbitwin.motion.joints.search import find_joints
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.silhouettes.plain import find_plain_part
+from orbitwin.motion.silhouettes.residual import SilhouetteResidual
+from orbitwin.motion.tracks import Tracks
+from orbitwin.motion.triangulation import triangulate_static
+
+FILM_AGAIN = (
+    "Keep the base still on a patterned surface, walk round it, and move one part at a time, "
+    "slowly, with its face in view."
+)
+_MOST_ERROR_PX = 3.0
+_MOST_STILL_TRACKS = 2500
+
+
+@dataclass(frozen=True)
+class Motion:
+    parts: list[MovingPart]
+    cameras: list[Camera]
+    still_points: np.ndarray  # [N, 3], on the base
+    masks: list[np.ndarray] = field(default_factory=list)  # small, if outlines were needed
+
+
+def observe_motion(
+    tracks: Tracks, solution: Solution, found: Discovery, wanted: int | None, seed: int
+) -> Motion:
+    """`wanted` is the number of joints, if the user gave it."""
+    box = found.box
+    guesses = find_joints(tracks, box, wanted, seed)
+    _check_explained(tracks, guesses, box)
+    if not guesses and (solution.is_given or not len(tracks)):
+        return Motion([], solution.cameras, found.points)
+    guesses, cameras, tracks = adjusted_together(tracks, guesses, solution, box.centre)
+    poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
+    parts = [g.finished(tracks.seen_from(poses[g.joint.parent]), box.centre) for g in guesses]
+    return Motion(parts, cameras, found.points)
+
+
+def with_plain_part(motion: Motion, residual: SilhouetteResidual, seed: int) -> Motion:
+    part = find_plain_part(residual, seed)
+    if part is None:
+        raise ScanError(
+            "Some of the object moves, but has too little pattern to be followed, and no hinge "
+            f"explains its outline. {FILM_AGAIN} A few stickers on the part help. If nothing "
+            "moved but the camera, use --parts 1."
+        )
+    return Motion([part], motion.cameras, residual.points, list(residual.masks))
+
+
+def adjusted_together(
+    tracks: Tracks, guesses: list[Hypothesis], solution: Solution, centre: np.ndarray
+) -> tuple[list[Hypothesis], list[Camera], Tracks]:
+    """The features that placed the cameras take part too: they close loops, as no track does."""
+    cameras, joints = solution.cameras, [guess.joint for guess in guesses]
+    poses = np.array([camera.world_from_camera for camera in cameras])
+    frames = [tracks.seen_from(pose) for pose in world_from_parts(joints, len(cameras))]
+    at_rest = triangulate_static(tracks, centre)
+    still = np.flatnonzero(at_rest.error < NOISE)
+    still = still[np.argsort(-at_rest.count[still], kind="stable")[:_MOST_STILL_TRACKS]]
+    groups = [still, *(guess.inliers for guess in guesses)]
+    points = [
+        at_rest.points[still],
+        *(g.explained(frames[g.joint.parent], centre).points for g in guesses),
+        solution.points,
+    ]
+    rows, owners = tracks.observations(np.concatenate(groups))
+    local = np.einsum("oij,oi->oj", poses[tracks.views, :3, :3], tracks.directions)
+    tracked = local[:, :2] / local[:, 2:]
+    matched = Observations.of(solution)
+    seen = Observations(
+        np.concatenate([owners, sum(map(len, groups)) + matched.points]),
+        np.concatenate([tracks.views[rows], matched.views]),
+        np.concatenate([tracked[rows], matched.slopes]),
+    )
+    parts = np.repeat([*range(len(groups)), 0], [len(own) for own in points])
+    start = Bundle.of(cameras, joints, np.concatenate(points), parts)
+    bundle = adjusted(start, seen, tracks.focal, solution.is_given)[0]
+    a, b = np.hsplit(bundle.lenses[bundle.lens_of[tracks.views]], 2)
+    tracked /= 1 + a + b * (tracked**2).sum(1, keepdims=True)
+    poses, local = (
+        bundle.world_from_cameras,
+        unit(np.column_stack([tracked, np.ones(len(tracked))])),
+    )
+    directions = np.einsum("oij,oj->oi", poses[tracks.views, :3, :3], local)
+    return (
+        [replace(g, joint=joint) for g, joint in zip(guesses, bundle.joints, strict=True)],
+        bundle.cameras(cameras),
+        replace(tracks, directions=directions, centres=poses[:, :3, 3].copy()),
+    )
+
+
+def _check_explained(tracks: Tracks, guesses: list[Hypothesis], box: Box) -> None:
+    poses = world_from_parts([guess.joint for guess in guesses], len(tracks.centres))
+    errors = [triangulate_static(tracks.seen_from(pose), box.centre).error for pose in poses]
+    if len(tracks) and np.median(np.min(errors, axis=0)) > _MOST_ERROR_PX:
+        raise ScanError(
+            "Most points near the object move in a way that neither the cameras nor a joint "
+            f"explain. {FILM_AGAIN} If nothing moved but the camera, use --parts 1."
+        )

@@ -1,0 +1,138 @@
+"""The stage between tracks and surface: every joint's value in every frame, checked on a sketch.
+
+The sketch is fitted only to what the tracks are sure of, so it cannot confirm its own mistakes.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orbitwin.errors import ScanError
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import Joint, MovingPart, starting_at_zero, world_from_parts
+from orbitwin.geometry.raster import outline
+from orbitwin.geometry.transforms import transform_points
+from orbitwin.motion.joints.observe import FILM_AGAIN
+from orbitwin.motion.joints.occluders import find_occluders
+from orbitwin.motion.joints.part_clouds import part_clouds
+from orbitwin.motion.joints.render_compare import Comparison
+from orbitwin.runtime import progress
+from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.crops import Crops
+from orbitwin.sdf.descent import Descent
+from orbitwin.sdf.field import Part
+from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.minimal_surface import seen_vertices
+from orbitwin.sdf.proxy import ProxyMesh
+from orbitwin.sdf.scene import Scene
+from orbitwin.settings import FitSettings
+from orbitwin.vision import pictures
+from orbitwin.vision.features import FeatureMap
+
+_PROXY = FitSettings(130, (120,))
+_PLAIN_ROUNDS = 2
+_LEAST_TRUSTED = 0.6
+
+
+@dataclass(frozen=True)
+class Posing:
+    joints: list[Joint]
+    trusted: np.ndarray  # [V]: the frames that agree with every joint's value
+    clouds: list[np.ndarray]  # of each part, in its frame
+    occluders: list[np.ndarray]  # a small mask of each whole frame
+
+
+def pose_parts(
+    scene: Scene,
+    close: Crops,
+    moving: Sequence[MovingPart],
+    looks: Sequence[FeatureMap],
+    read: Callable[[int], np.ndarray],
+    seed: int,
+    descend: Descent,
+) -> Posing:
+    """`scene` has the close-ups, and the tracked points as its parts' clouds."""
+    joints, views = [part.joint for part in moving], len(looks)
+    sure, tracked = np.ones((len(joints) + 1, views), bool), [part.is_tracked for part in moving]
+    for index, part in enumerate(moving, 1):
+        sure[index] = sure[part.joint.parent] & ((part.segments == 0) | (not part.is_tracked))
+    clouds, doubt = (
+        part_clouds(scene, close, joints, tracked, sure, looks),
+        np.zeros((len(joints), views), bool),
+    )
+    for _ in range(1 if all(tracked) else _PLAIN_ROUNDS):
+        first = replace(scene, parts=Part.hung_on(joints, clouds, close.chosen, sure[0]))
+        first = replace(first, ignore=_wherever_unsure(first, sure[:, close.chosen]))
+        backdrop = Backdrop.of(first, np.random.default_rng(seed))
+        proxy = ProxyMesh.of(fit_surface(backdrop, _PROXY, seed, descend)[0])
+        comparison = Comparison.of(proxy, seen_vertices(proxy, first), backdrop)
+        for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
+            joints[index], doubt[index] = _compared(
+                comparison, joints, index, moving[index], close.chosen
+            )
+    trusted = doubt.sum(0) == 0
+    if trusted.mean() < _LEAST_TRUSTED:
+        raise ScanError(
+            f"A moving part was lost in {1 - trusted.mean():.0%} of the key frames. {FILM_AGAIN}"
+        )
+    for index in range(len(joints)):
+        sure[index + 1] = sure[joints[index].parent] & ~doubt[index]
+    poses, clouds = (
+        world_from_parts(joints, views),
+        part_clouds(scene, close, joints, tracked, sure, looks),
+    )
+    return Posing(
+        starting_at_zero(joints),
+        trusted,
+        [transform_points(*pair) for pair in zip(poses[:, 0], clouds, strict=True)],
+        find_occluders(proxy, poses, looks, read),
+    )
+
+
+def posed_scene(
+    scene: Scene, close: Crops, posing: Posing, cameras: Sequence[Camera], used: np.ndarray
+) -> Scene:
+    """What the final fit is given: the frames to be `used`, in which occluders say nothing."""
+    kept = np.flatnonzero(used[close.chosen]).tolist()
+    views, frames = [close.views[k] for k in kept], close.chosen[kept]
+    ignore = [
+        pictures.mask_for(posing.occluders[frame], cameras[frame], view.depth_camera)
+        for frame, view in zip(frames, views, strict=True)
+    ]
+    parts = Part.hung_on(posing.joints, posing.clouds, frames, posing.trusted)
+    return replace(
+        scene, views=views, ignore=ignore, parts=parts, masks=[scene.masks[k] for k in kept]
+    )
+
+
+def _compared(
+    comparison: Comparison, joints: list[Joint], index: int, part: MovingPart, chosen: np.ndarray
+) -> tuple[Joint, np.ndarray]:
+    """Joint `index` as the `chosen` frames show it, and the frames that contradict it."""
+    joint, in_views = joints[index], [replace(own, values=own.values[chosen]) for own in joints]
+    if not part.is_tracked:
+        in_views[index] = comparison.realigned(in_views, index)
+        joint = replace(in_views[index], values=joint.values)
+    shifts, against = comparison.placed(in_views, index, part.segments[chosen], part.is_tracked)
+    doubt = np.interp(np.arange(len(joint.values)), chosen, against) > 0.5
+    return _shifted(joint, part.segments, chosen, shifts), doubt
+
+
+def _wherever_unsure(scene: Scene, sure: np.ndarray) -> list[np.ndarray]:
+    """In each view, the pixels that a part could cover whose pose is not `sure` [P, V]."""
+    ignore = [np.zeros(view.depth.shape, bool) for view in scene.views]
+    for part, known in zip(scene.parts[1:], sure[1:], strict=True):
+        points = part.points[:: len(part.points) // 400 + 1]
+        swept = np.concatenate([transform_points(pose, points) for pose in part.path[::3]])
+        for view in np.flatnonzero(~known):
+            ignore[view] |= outline(swept, scene.views[view].depth_camera, scene.spacing, 2.5)
+    return ignore
+
+
+def _shifted(joint: Joint, segments: np.ndarray, chosen: np.ndarray, shifts: np.ndarray) -> Joint:
+    """A frame takes its stretch's shift; if none of that was compared, a value between others."""
+    by_segment = dict(zip(segments[chosen].tolist(), shifts, strict=True))
+    values = joint.values + [by_segment.get(stretch, np.nan) for stretch in segments.tolist()]
+    known = np.flatnonzero(np.isfinite(values))
+    return replace(joint, values=np.interp(np.arange(len(values)), known, values[known]))

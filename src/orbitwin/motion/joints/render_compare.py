@@ -1,0 +1,240 @@
+"""Joint values where the tracks leave them open, by rendering the part and comparing.
+
+A trial value costs what the part's pixels cost with it there, less what they cost without it: so
+the part goes where the frame shows something that the rest of the scene does not explain. Viterbi's
+algorithm then picks one shift for each stretch of linked views.
+
+A stretch often shows the far side of a panel, whose thickness the sketch does not know. A wrong
+thickness would be made up for by a wrong shift, so the two are chosen together.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.spatial import KDTree
+
+from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
+from orbitwin.geometry.transforms import axes_around, transform_each, unit
+from orbitwin.motion.triangulation import turned
+from orbitwin.motion.viterbi import cheapest_path
+from orbitwin.runtime.threads import f32, in_parallel, kernel
+from orbitwin.sdf import neus
+from orbitwin.sdf.backdrop import Backdrop, unlike_nearest
+from orbitwin.sdf.proxy import ProxyMesh, exposure
+from orbitwin.sdf.rays import DEPTH_TRUST
+
+_SHIFTS = np.linspace(-1, 1, 321)
+_NEARBY = np.radians(np.linspace(-9, 9, 13))
+_REACH = 0.5, 1.6  # of the shifts: a slider's, a hinge's
+# Costs are in units of what the part typically explains in a view.
+_JUMP_COST = 0.5
+_RANGE_COST = 1.0
+_OUTLINE_COST = 0.5  # of leaving the value that the outlines gave
+_POINTS = 3000
+_DEPTH_NOISE = 1.5  # voxels
+_THICKNESSES = np.arange(0, 11, 1.5)  # voxels
+_WORST_COLOUR = 1.7  # highlights, shadows and hands say no more than this
+_WORST_ON_PART = 1.3  # less, since the part's far side has no colour yet
+_CONTRADICTED = 0.4  # share of the part's pixels
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The sketch against the views of a scene."""
+
+    proxy: ProxyMesh
+    # The sketch only guesses how thick a part is, so its unseen vertices are laid onto seen ones.
+    shell: np.ndarray
+    backdrop: Backdrop
+    misses: list[np.ndarray]  # for each view, the cost of leaving each pixel to the backdrop
+
+    @staticmethod
+    def of(proxy: ProxyMesh, seen: np.ndarray, backdrop: Backdrop) -> "Comparison":
+        scene = backdrop.scene
+        poses = np.stack([part.world_from_part for part in scene.parts], 1)
+        covered = list(
+            in_parallel(
+                lambda k: np.isfinite(proxy.drawn(poses[k], scene.views[k].depth_camera)[0]),
+                range(len(poses)),
+            )
+        )
+        ground = backdrop.ground(covered, 2)
+
+        def miss(index: int) -> np.ndarray:
+            view = scene.views[index]
+            unlike = unlike_nearest(
+                backdrop.guesses(index, covered[index], ground), view.small_image()
+            )
+            points = view.points()
+            near = backdrop.box.grown(0.1).contains(points)
+            if scene.has_ground:
+                near &= points[..., 2] > 2 * scene.spacing
+            return _colour_cost(unlike) + DEPTH_TRUST[view.support] * near
+
+        shell = proxy.vertices.copy()
+        for own in (proxy.parts == part for part in range(1, len(scene.parts))):
+            if len(known := shell[own & seen]):
+                shell[own] = known[KDTree(known).query(shell[own])[1]]
+        return Comparison(proxy, shell, backdrop, list(in_parallel(miss, range(len(poses)))))
+
+    def placed(
+        self, joints: Sequence[Joint], index: int, segments: np.ndarray, is_tracked: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """For each view, the shift of joint `index`, and whether the view then contradicts it."""
+        joint, main = joints[index], (segments == 0) & is_tracked
+        shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_tracked)
+        score = self._scorer(joints, index, _THICKNESSES)
+        rows = score(joint, [np.zeros(1) if fixed else shifts for fixed in main])
+        shape = 3, len(_THICKNESSES), len(shifts)
+        costs, against, area = np.stack([np.broadcast_to(row, shape) for row in rows], 2)
+        unshifted = len(shifts) // 2
+        typical = max(
+            -np.median(costs[0, known, unshifted]), 0.1 * np.median(area[0, known, unshifted]), 1e-9
+        )
+        # Beyond the range that was tracked, a part could hide in its parent.
+        tried, tracked = joint.values[:, None] + shifts, joint.values[known]
+        beyond = np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
+        costs = costs / typical + _RANGE_COST * beyond
+        costs[:, main] = np.where(_SHIFTS == 0, 0, np.inf)
+        costs += _OUTLINE_COST * (not is_tracked) * np.abs(_SHIFTS)
+        views, is_open = np.arange(len(segments)), np.diff(segments) != 0
+        paths = [_smoothest(own, joint.values / shifts[-1], is_open) for own in costs]
+        best = np.argmin([own[views, path].sum() for own, path in zip(costs, paths, strict=True)])
+        path = paths[best]
+        against, area = (table[best, views, path] for table in (against, area))
+        return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
+
+    def realigned(self, joints: Sequence[Joint], index: int) -> Joint:
+        """The hinge whose axis, with the best nearby value in each view, costs least."""
+        joint, score = joints[index], self._scorer(joints, index, np.zeros(1))
+        across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)
+
+        def moved(step: np.ndarray) -> Joint:
+            axis = unit(joint.axis + 3 * across @ step[:2])
+            return replace(joint, axis=axis, pivot=joint.pivot + across @ step[2:])
+
+        best = minimize(
+            lambda step: sum(row[0].min() for row in score(moved(step), nearby)),
+            np.zeros(4),
+            method="Nelder-Mead",
+            options={"initial_simplex": 0.02 * np.eye(5, 4), "maxfev": 80},
+        )
+        return moved(best.x)
+
+    def _scorer(
+        self, joints: Sequence[Joint], index: int, thicknesses: np.ndarray
+    ) -> Callable[[Joint, Sequence[np.ndarray]], list[np.ndarray]]:
+        """Takes a joint in place of this one, and shifts for each view. Gives [3, T, S] for each:
+        the cost, the pixels against it, and all of the part's pixels."""
+        proxy, views = self.proxy, self.backdrop.scene.views
+        poses, moving = world_from_parts(joints, len(views)), carried_by(joints, index + 1)
+        own = np.flatnonzero(moving[proxy.parts])
+        stride = len(own) // _POINTS + 1
+        own = own[::stride]
+        slack = np.linalg.norm(self.shell[own] - proxy.vertices[own], axis=1, keepdims=True)
+
+        def prepare(view: int) -> tuple[np.ndarray, np.ndarray]:
+            rest, gain = self._without(view, poses[:, view], moving)
+            child_from_part = (np.linalg.inv(poses[index + 1, view]) @ poses[:, view])[
+                proxy.parts[own]
+            ]
+            points = transform_each(child_from_part, self.shell[own])
+            areas = np.einsum("nij,nj->ni", child_from_part[:, :3, :3], proxy.areas[own])
+            return np.hstack([points, stride * areas, proxy.colours[own] * gain, slack]).astype(
+                f32
+            ), rest
+
+        prepared = list(in_parallel(prepare, range(len(views))))
+
+        noise, walls = f32(_DEPTH_NOISE * proxy.voxel), (thicknesses * proxy.voxel).astype(f32)
+
+        def score(joint: Joint, shifts: np.ndarray, view: int) -> np.ndarray:
+            (points, rest), camera = prepared[view], views[view].depth_camera
+            trials = replace(joint, values=joint.values[view] + shifts).parent_from_child()
+            trials = camera.camera_from_world @ poses[joint.parent, view] @ trials
+            lens = np.concatenate([camera.focal, camera.centre]).astype(f32)
+            return _score(points, trials.astype(f32), lens, rest, noise, walls)
+
+        return lambda joint, shifts: list(
+            in_parallel(lambda k: score(joint, shifts[k], k), range(len(views)))
+        )
+
+    def _without(
+        self, index: int, poses: np.ndarray, hidden: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[H, W, 7]: colour, stereo's depth and trust, then depth and cost without some parts."""
+        view = self.backdrop.scene.views[index]
+        image, trust = view.small_image(), DEPTH_TRUST[view.support]
+        depth, colour = self.proxy.drawn(poses, view.depth_camera, ~hidden)
+        covered = np.isfinite(depth)
+        gain = exposure(image, colour, covered)
+        off = np.abs(np.where(covered, depth, 0) - view.depth)
+        cost = _colour_cost(((gain * colour - image) ** 2).sum(-1))
+        cost += trust * off / (off + _DEPTH_NOISE * self.proxy.voxel)
+        cost = np.where(covered, cost, self.misses[index])
+        return np.dstack([image, view.depth, trust, depth, cost]).astype(f32), gain
+
+
+def _smoothest(costs: np.ndarray, values: np.ndarray, is_open: np.ndarray) -> np.ndarray:
+    """Where a step between views `is_open`, the joint tends to keep its speed."""
+    change = _SHIFTS[:, None] - _SHIFTS
+    held, speeds = np.where(change != 0, np.inf, 0), np.diff(values)
+    for _ in range(3):
+        expected = np.convolve(speeds, [0.5, 0, 0.5], "same") - np.diff(values)
+        misses = [
+            np.abs(change - own) if free else None
+            for own, free in zip(expected, is_open, strict=True)
+        ]
+        path = cheapest_path(
+            costs, [held if m is None else _JUMP_COST * (m + 3 * m**2) for m in misses]
+        )
+        speeds = np.diff(values + _SHIFTS[path])
+    return path
+
+
+def _colour_cost(unlike: np.ndarray) -> np.ndarray:
+    return np.minimum(neus.colour_cost(unlike), _WORST_COLOUR)
+
+
+@kernel
+def _score(
+    points: np.ndarray,
+    poses: np.ndarray,
+    lens: np.ndarray,
+    rest: np.ndarray,
+    noise: float,
+    walls: np.ndarray,
+) -> np.ndarray:
+    """Each of the `points` (place, area, colour, slack) counts for the pixels that it covers."""
+    sums = np.zeros((3, len(walls), len(poses)))
+    for k in range(len(poses)):
+        for n in range(len(points)):
+            x, y, z = turned(poses, k, (points[n, 0], points[n, 1], points[n, 2]))
+            x, y, z = x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
+            ax, ay, az = turned(poses, k, (points[n, 3], points[n, 4], points[n, 5]))
+            facing = -(ax * x + ay * y + az * z)
+            pixels = facing * lens[0] * lens[1] / (z * z * z)
+            u, v = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3]
+            if not (z > 0 and pixels > 0 and 0 <= u < rest.shape[1] and 0 <= v < rest.shape[0]):
+                continue
+            i, j = int(v), int(u)
+            if z > rest[i, j, 5] + noise:
+                continue
+            unlike = f32(neus.COLOUR_FLOOR**2)
+            for channel in range(3):
+                unlike += (points[n, 6 + channel] - rest[i, j, channel]) ** 2
+            colour = np.log(f32(1) + np.sqrt(unlike) / f32(neus.COLOUR_NOISE))
+            colour = min(colour, f32(_WORST_ON_PART)) - rest[i, j, 6]
+            slack = points[n, 9]
+            # How much nearer an unseen side comes for each unit of thickness.
+            slant = np.sqrt(ax * ax + ay * ay + az * az) * z / facing if slack > noise else f32(0)
+            for t in range(len(walls)):
+                off = z - slant * walls[t] - rest[i, j, 3]
+                off = abs(off - f32(0.8) * min(max(off, f32(0)), max(slack - walls[t], f32(0))))
+                cost = colour + rest[i, j, 4] * off / (off + noise)
+                sums[0, t, k] += pixels * cost
+                sums[1, t, k] += pixels * (cost > 0.6)
+                sums[2, t, k] += pixels
+    return sums

@@ -1,0 +1,223 @@
+"""Reading cameras from a COLMAP model, or from nerfstudio's or instant-ngp's transforms.json."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from scipy.optimize import least_squares
+
+from orbitwin.errors import InputError
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
+from orbitwin.runtime import store
+
+# COLMAP's parameters by model, in its order. The names are nerfstudio's.
+_PARAMETERS = {
+    "SIMPLE_PINHOLE": "fl_x cx cy",
+    "PINHOLE": "fl_x fl_y cx cy",
+    "SIMPLE_RADIAL": "fl_x cx cy k1",
+    "RADIAL": "fl_x cx cy k1 k2",
+    "OPENCV": "fl_x fl_y cx cy k1 k2 p1 p2",
+    "FULL_OPENCV": "fl_x fl_y cx cy k1 k2 p1 p2 k3 k4 k5 k6",
+    "SIMPLE_RADIAL_FISHEYE": "fl_x cx cy k1",
+    "RADIAL_FISHEYE": "fl_x cx cy k1 k2",
+    "OPENCV_FISHEYE": "fl_x fl_y cx cy k1 k2 k3 k4",
+}
+_NUMBERS = [
+    "w",
+    "h",
+    "fl_x",
+    "fl_y",
+    "cx",
+    "cy",
+    "k1",
+    "k2",
+    "k3",
+    "k4",
+    "k5",
+    "k6",
+    "p1",
+    "p2",
+    "camera_angle_x",
+    "camera_angle_y",
+]
+_MOST_MISFIT = 0.0005  # of the picture's diagonal
+
+
+@dataclass(frozen=True)
+class ColmapImage:
+    name: str
+    world_from_camera: np.ndarray
+    model: str
+    size: np.ndarray
+    parameters: np.ndarray
+
+
+@dataclass(frozen=True)
+class Record:
+    name: str  # of its picture
+    source_index: int  # -1 unless orbitwin wrote the file
+    world_from_camera: np.ndarray  # [4, 4], in OpenCV's axes
+    model: str
+    lens: dict[str, float]
+    joints: dict[str, float] = field(default_factory=dict)
+
+    def camera(self, usual_size: np.ndarray) -> Camera:
+        """`usual_size` is that of the picture, for a file that gives none."""
+        lens = self.lens
+        size = np.array([lens.get("w", usual_size[0]), lens.get("h", usual_size[1])])
+        across = (
+            lens["fl_x"] if "fl_x" in lens else size[0] / 2 / np.tan(lens["camera_angle_x"] / 2)
+        )
+        down = size[1] / 2 / np.tan(angle / 2) if (angle := lens.get("camera_angle_y")) else across
+        centre = np.array([lens.get("cx", size[0] / 2), lens.get("cy", size[1] / 2)])
+        focal = np.array([across, lens.get("fl_y", down)])
+        k1, k2, p1, p2, *higher = (
+            lens.get(k, 0.0) for k in ["k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"]
+        )
+        camera = Camera(
+            self.world_from_camera,
+            focal,
+            centre,
+            np.array([k1, k2]),
+            size.round().astype(int),
+            np.array([p1, p2]),
+        )
+        if "FISHEYE" in self.model:
+            return self._nearest(camera, cv2.fisheye.undistortPoints, [k1, k2, *higher[:2]])
+        return (
+            self._nearest(camera, cv2.undistortPoints, [k1, k2, p1, p2, *higher])
+            if any(higher)
+            else camera
+        )
+
+    def _nearest(self, camera: Camera, undistort: Any, coefficients: list[float]) -> Camera:
+        """The camera of our lens model that bends rays most like this one."""
+        pixels = np.moveaxis(np.mgrid[0:1:12j, 0:1:12j], 0, -1).reshape(-1, 2) * camera.size
+        slopes = undistort(pixels[:, None], camera.matrix, np.array(coefficients)).reshape(-1, 2)
+        rays = np.column_stack([slopes, np.ones(len(slopes))])
+
+        def trial(values: np.ndarray) -> Camera:
+            return replace(
+                camera,
+                focal=camera.focal * (1 + values[0]),
+                radial=values[1:3],
+                tangential=values[3:],
+            )
+
+        fit = least_squares(
+            lambda values: (
+                replace(trial(values), world_from_camera=np.eye(4)).project(rays)[0] - pixels
+            ).ravel(),
+            np.zeros(5),
+        )
+        if np.sqrt(np.mean(fit.fun**2)) > _MOST_MISFIT * np.hypot(*camera.size):
+            raise InputError(
+                f"The {self.model} lens of {self.name} bends too much for the OPENCV model. "
+                "Undistort the pictures first, as `colmap image_undistorter` does."
+            )
+        return trial(fit.x)
+
+
+def _camera_file(path: Path) -> Path:
+    """The JSON that `path` stands for, or the cameras' file of the model in or under a folder."""
+    if path.is_file() and path.suffix.lower() == ".json":
+        return path
+    folder = path.parent if path.is_file() else path
+    for model in folder, folder / "0", folder / "sparse", folder / "sparse" / "0":
+        for suffix in ".bin", ".txt":
+            if all((model / f"{name}{suffix}").is_file() for name in ("cameras", "images")):
+                return model / f"cameras{suffix}"
+    if (folder / "transforms.json").is_file() and path.is_dir():
+        return folder / "transforms.json"
+    raise InputError(
+        f"{path} holds no cameras. Give a transforms.json, or the folder of a COLMAP model."
+    )
+
+
+def read_records(path: Path) -> list[Record]:
+    first = _camera_file(path)
+    records = _from_json(first) if first.suffix.lower() == ".json" else _from_colmap(first.parent)
+    for record in records:
+        rotation, lens = record.world_from_camera[:3, :3], record.lens
+        if record.model not in _PARAMETERS:
+            raise InputError(
+                f"{first} has a camera of the model {record.model}. These can be used: "
+                f"{', '.join(_PARAMETERS)}."
+            )
+        if not np.isfinite([*record.world_from_camera.ravel(), *lens.values()]).all():
+            raise InputError(
+                f"In {first}, the camera of {record.name} has a number that is not finite."
+            )
+        if not (
+            np.allclose(rotation @ rotation.T, np.eye(3), atol=0.01) and np.linalg.det(rotation) > 0
+        ):
+            raise InputError(
+                f"In {first}, the matrix of {record.name} is no camera pose: it mirrors or shears."
+            )
+        sizes = [lens[key] for key in ("w", "h", "fl_x", "fl_y", "camera_angle_x") if key in lens]
+        if not {"fl_x", "camera_angle_x"} & set(lens) or min(sizes) <= 0:
+            raise InputError(
+                f"In {first}, {record.name} needs a positive size and fl_x or camera_angle_x."
+            )
+    return records
+
+
+def _from_json(path: Path) -> list[Record]:
+    try:
+        document = json.loads(path.read_bytes())
+        return [_from_entry(document | frame) for frame in document["frames"]]
+    except KeyError as error:
+        raise InputError(f"{path} lacks {error}, which nerfstudio and instant-ngp write.") from None
+    except (ValueError, TypeError, AttributeError, IndexError) as error:
+        raise InputError(f"{path} is not a transforms.json that can be read ({error}).") from None
+
+
+def _from_entry(entry: dict[str, Any]) -> Record:
+    pose = np.eye(4)
+    pose[:3] = np.array(entry["transform_matrix"], float).reshape(-1, 4)[[0, 1, 2]]
+    pose[:3, :3] /= (
+        np.linalg.norm(pose[:3, :3], axis=0).mean() or 1
+    )  # some tools scale the whole matrix
+    return Record(
+        entry.get("source_name", entry["file_path"]).replace("\\", "/"),
+        int(entry.get("source_index", -1)),
+        pose @ OPENGL_FROM_OPENCV,
+        str(entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")),
+        {key: float(entry[key]) for key in _NUMBERS if entry.get(key) is not None},
+        {name: float(value) for name, value in entry.get("joints", {}).items()},
+    )
+
+
+def _from_colmap(folder: Path) -> list[Record]:
+    with tempfile.TemporaryDirectory(prefix="orbitwin-") as work:
+        command = [sys.executable, "-m", "orbitwin.motion.sfm.colmap_reader", str(folder.resolve())]
+        ended = subprocess.run(command, cwd=work, capture_output=True, text=True, errors="replace")
+        if ended.returncode:
+            cause = ended.stderr.strip().rpartition("\n")[2][-200:]
+            raise InputError(
+                f"The COLMAP model in {folder} cannot be read ({cause}). Export it again."
+            )
+        images = store.load(Path(work, "images.npz"), list[ColmapImage])
+    return [
+        Record(
+            image.name.replace("\\", "/"),
+            -1,
+            image.world_from_camera,
+            image.model,
+            dict(
+                zip(
+                    f"w h {_PARAMETERS.get(image.model, '')}".split(),
+                    [*image.size.tolist(), *image.parameters.tolist()],
+                    strict=False,
+                )
+            ),
+        )
+        for image in images
+    ]

@@ -1,0 +1,1 @@
+"""Initialisers for parts too plain to track, from silhouettes alone."""

@@ -1,1 +1,0 @@
-"""What the frames show once the cameras are known: depth, features and the cloud."""

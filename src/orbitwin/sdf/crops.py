@@ -1,0 +1,82 @@
+"""The views that the surface is fitted to: close cuts round the box, with fine depth."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from orbitwin.geometry import orbit
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import evenly
+from orbitwin.runtime.threads import in_parallel
+from orbitwin.sdf.field import Part, swept_points
+from orbitwin.sdf.part_depth import depth_on_part, merged, with_recesses
+from orbitwin.settings import ViewSettings
+from orbitwin.vision import pictures
+from orbitwin.vision.stereo import DepthView, measure_depth, view_from
+
+_MARGIN = 0.12  # of the box's diagonal, round the object in each picture
+
+
+@dataclass(frozen=True)
+class Crops:
+    chosen: np.ndarray  # [V]: each view's position among the cameras
+    views: list[DepthView]
+    owners: list[
+        np.ndarray
+    ]  # with joints, for each depth the one part whose stereo found it, or -1
+
+
+def crop_views(
+    cameras: Sequence[Camera],
+    read: Callable[[int], np.ndarray],
+    parts: Sequence[Part],
+    segments: Sequence[np.ndarray],
+    wide_views: Sequence[DepthView],
+    settings: ViewSettings,
+    seed: int,
+) -> Crops:
+    """For each camera, `parts` have a pose and `read` a picture. Each joint has its `segments`."""
+    points = swept_points(parts)
+    box, points = Box.around(points), points[:: len(points) // 2000 + 1]
+    holding = np.flatnonzero([c.contains(*c.project(points)).mean() > 0.15 for c in cameras])
+    if segments:  # a joint may move while the camera rests
+        chosen = holding[evenly(len(holding), settings.views)]
+    else:
+        chosen = holding[orbit.spread_out([cameras[k] for k in holding.tolist()], settings.views)]
+
+    def cut(view: int) -> tuple[np.ndarray, Camera]:
+        camera = cameras[view]
+        pixels, depth = camera.project(points)
+        span = camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre)
+        low = np.maximum(pixels[depth > 0].min(0) - _MARGIN * span, 0)
+        high = np.minimum(pixels[depth > 0].max(0) + _MARGIN * span, camera.size)
+        pinhole = pictures.window(camera, low, high, min(settings.object_pixels / span, 1))
+        return pictures.resampled(read(view), camera, pinhole), pinhole
+
+    images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
+    views = measure_depth(images, pinholes, box.centre, 3, seed)
+    for view in views:
+        if wide := view_from(view.camera, wide_views):
+            _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
+    if not segments:
+        return Crops(chosen, views, [])
+    rivals = [
+        depth_on_part(part.points, part.world_from_part[chosen], own[chosen], views, seed)
+        for part, own in zip(parts[1:], segments, strict=True)
+    ]
+    return Crops(chosen, *merged(with_recesses(views, box.centre, seed), rivals))
+
+
+def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:
+    """What is far behind the object leaves a close cut in the next view; a whole frame keeps it."""
+    warp = wide.depth_camera.matrix @ np.linalg.inv(view.depth_camera.matrix)
+    warp[:2, 2] += (warp[0, 0] - 1) / 2  # between indices
+    distant = wide.depth * (wide.depth > beyond)
+    depth = cv2.warpAffine(
+        distant, warp[:2], view.depth_camera.size, flags=cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    )
+    gap = (view.depth == 0) & (depth > 0)
+    view.depth[gap], view.support[gap] = depth[gap], 1

@@ -1,1 +1,0 @@
-"""The decomposed scene model, its fitting, and the textured mesh made from it."""

@@ -1,0 +1,1 @@
+"""What the pictures show: features, masks, tracks and depth."""

@@ -1,0 +1,163 @@
+"""Follow points through a video.
+
+Optical flow carries each point from frame to frame. It is then aligned with the patch that it
+started as, under an affine warp, so that errors do not add up; a point that no longer fits ends.
+"""
+
+from collections.abc import Iterator, Sequence
+
+import cv2
+import numpy as np
+
+from orbitwin.capture.source import Frame, Source
+from orbitwin.runtime import progress
+from orbitwin.runtime.threads import f32, in_ranges, kernel
+
+LONGEST_SIDE = 960
+_MOST_LIVE = 1500
+_MOST_BETWEEN_KEYS = 8
+_RADIUS = 6
+_LEAST_CORRELATION = 0.8
+_LEAST_ROUNDNESS = 0.04  # of a patch's gradients; a point on a bare edge would slide along it
+
+
+def follow(
+    source: Source, frames: Sequence[Frame], longest_side: int, tracker: "KltTracker"
+) -> Iterator[tuple[int, np.ndarray]]:
+    """Take `tracker` through the video, stopping at each of `frames` with its view and size."""
+    view_of = {frame.source_index: view for view, frame in enumerate(frames)}
+    keys = np.array(list(view_of))
+    wanted = set(
+        np.linspace(keys[:-1], keys[1:], _MOST_BETWEEN_KEYS + 1).round().astype(int).ravel()
+    )
+    for frame, read in progress.track(source, "tracking", source.expected_count):
+        if frame.source_index in wanted:
+            grey = cv2.cvtColor(read(min(LONGEST_SIDE, longest_side)), cv2.COLOR_RGB2GRAY)
+            tracker.advance(grey)
+            if frame.source_index in view_of:
+                yield view_of[frame.source_index], np.array(grey.shape[::-1])
+
+
+class KltTracker:
+    def __init__(self, spacing: int) -> None:
+        self._spacing = spacing  # pixels between points
+        self.names = np.zeros(0, int)
+        self._warps = np.zeros((0, 2, 3), f32)  # from a patch's offsets to pixel indices
+        self._patches = np.zeros((0, 2 * _RADIUS + 3, 2 * _RADIUS + 3), f32)
+        self._grey = np.zeros((0, 0), np.uint8)
+        self._smooth = np.zeros((0, 0), f32)
+        self._named = 0
+
+    @property
+    def pixels(self) -> np.ndarray:
+        return self._warps[:, :, 2] + 0.5
+
+    def advance(self, grey: np.ndarray) -> None:
+        self._smooth = cv2.GaussianBlur(grey.astype(f32), (3, 3), 0.7)
+        if len(self.names):
+            before = self._warps[:, :, 2].copy()
+            self._warps[:, :, 2] = after = cv2.calcOpticalFlowPyrLK(
+                self._grey, grey, before, None, winSize=(15, 15), maxLevel=3
+            )[0]
+            correlation = np.zeros(len(before))
+            in_ranges(_align, len(before), self._smooth, self._patches, self._warps, correlation)
+            stretch = np.linalg.svd(np.nan_to_num(self._warps[:, :, :2]), compute_uv=False)
+            kept = (
+                (correlation > _LEAST_CORRELATION) & (stretch[:, 0] < 2.2) & (stretch[:, 1] > 0.4)
+            )
+            kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
+            self._keep(kept)
+        self._grey = grey
+
+    def keep_within(self, allowed: np.ndarray) -> None:
+        self._keep(allowed[tuple(self._warps[:, ::-1, 2].astype(int).T)] > 0)
+
+    def _keep(self, kept: np.ndarray) -> None:
+        self.names, self._warps, self._patches = (
+            self.names[kept],
+            self._warps[kept],
+            self._patches[kept],
+        )
+
+    def add_points(self, allowed: np.ndarray) -> None:
+        reach = _RADIUS + 1
+        taken = np.zeros_like(allowed)
+        taken[tuple(self._warps[:, ::-1, 2].astype(int).T)] = 1
+        free = allowed & ~cv2.dilate(taken, np.ones((2 * self._spacing - 1,) * 2))
+        free = np.pad(free[reach + 2 : -reach - 2, reach + 2 : -reach - 2], reach + 2)
+        room = _MOST_LIVE - int(allowed[taken > 0].sum())
+        corners = cv2.goodFeaturesToTrack(
+            self._grey, max(room, 1), 0.0002, self._spacing, mask=free, blockSize=5
+        )
+        if corners is None:
+            return
+        x, y = corners.reshape(-1, 2).astype(int).T
+        windows = np.lib.stride_tricks.sliding_window_view(self._smooth, self._patches.shape[1:])
+        slopes = np.stack(np.gradient(windows[y - reach, x - reach], axis=(1, 2)), -1)
+        slopes = slopes.reshape(len(x), -1, 2)
+        weak, strong = np.linalg.eigvalsh(slopes.transpose(0, 2, 1) @ slopes).T
+        x, y = (values[weak > _LEAST_ROUNDNESS * strong] for values in (x, y))
+        warps = np.tile(np.eye(2, 3, dtype=f32), (len(x), 1, 1))
+        warps[:, 0, 2], warps[:, 1, 2] = x, y
+        self.names = np.concatenate([self.names, self._named + np.arange(len(x))])
+        self._warps = np.concatenate([self._warps, warps])
+        self._patches = np.concatenate([self._patches, windows[y - reach, x - reach]])
+        self._named += len(x)
+
+
+@kernel
+def _align(
+    first: int,
+    last: int,
+    image: np.ndarray,
+    patches: np.ndarray,
+    warps: np.ndarray,
+    correlation: np.ndarray,
+) -> None:
+    """Inverse compositional alignment, blind to gain and offset."""
+    side = 2 * _RADIUS + 1
+    count = side * side
+    slopes, pattern, seen = np.empty((6, count), f32), np.empty(count, f32), np.empty(count, f32)
+    for n in range(first, last):
+        for k in range(count):
+            i, j = k // side + 1, k % side + 1
+            gx, gy = (
+                (patches[n, i, j + 1] - patches[n, i, j - 1]) / 2,
+                (patches[n, i + 1, j] - patches[n, i - 1, j]) / 2,
+            )
+            x, y = j - 1 - _RADIUS, i - 1 - _RADIUS
+            slopes[0, k], slopes[1, k], slopes[2, k] = gx * x, gx * y, gx
+            slopes[3, k], slopes[4, k], slopes[5, k] = gy * x, gy * y, gy
+            pattern[k] = patches[n, i, j]
+        pattern -= pattern.mean()
+        contrast = np.sqrt((pattern * pattern).sum()) + f32(1e-3)
+        normal = slopes @ slopes.T
+        for k in (0, 1, 3, 4):  # the warp changes slowly where the patch says little of it
+            normal[k, k] += 2 * (normal[2, 2] + normal[5, 5]) + 1
+        normal[2, 2] += 1
+        normal[5, 5] += 1
+        inverse, w = np.linalg.inv(normal), warps[n]
+        for _ in range(6):
+            for k in range(count):
+                x, y = k % side - _RADIUS, k // side - _RADIUS
+                u, v = w[0, 0] * x + w[0, 1] * y + w[0, 2], w[1, 0] * x + w[1, 1] * y + w[1, 2]
+                if not (0 <= u < image.shape[1] - 1 and 0 <= v < image.shape[0] - 1):
+                    seen[k] = np.nan
+                    continue
+                j, i = int(u), int(v)
+                upper = image[i, j] + (u - j) * (image[i, j + 1] - image[i, j])
+                lower = image[i + 1, j] + (u - j) * (image[i + 1, j + 1] - image[i + 1, j])
+                seen[k] = upper + (v - i) * (lower - upper)
+            seen -= seen.mean()
+            seen *= contrast / (np.sqrt((seen * seen).sum()) + f32(1e-3))
+            correlation[n] = (seen * pattern).sum() / contrast**2
+            if not correlation[n] > 0:
+                break
+            seen -= pattern
+            step = inverse @ (slopes @ seen)
+            for row in range(2):
+                a, b = w[row, 0], w[row, 1]
+                for column in range(3):
+                    w[row, column] -= a * step[column] + b * step[3 + column]
+            if abs(step[2]) + abs(step[5]) < 0.02:
+                break

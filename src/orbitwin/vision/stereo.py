@@ -1,0 +1,193 @@
+"""Depth maps for a set of pinhole views: PatchMatch from coarse to fine, kept where views agree."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from orbitwin.geometry import orbit
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.runtime import progress
+from orbitwin.runtime.threads import in_parallel, kernel
+from orbitwin.vision import patch_match, pictures
+
+_SOURCES = 4
+_CHECKED_VIEWS = 8
+_BEST_ANGLE_DEG = 13
+_MAX_COST = 0.5
+_MAX_DISAGREEMENT = 1.25  # pixels of the picture that was matched
+
+
+@dataclass(frozen=True)
+class DepthView:
+    camera: Camera  # a pinhole, of the image
+    image: np.ndarray  # [H, W, 3], sRGB bytes
+    depth: np.ndarray  # [H/2, W/2], along the optical axis; 0 where unknown
+    support: np.ndarray  # [H/2, W/2]: how many other views found the same point
+
+    @property
+    def depth_camera(self) -> Camera:
+        return self.camera.resized(0.5)
+
+    def moved(self, new_from_world: np.ndarray) -> "DepthView":
+        scale = np.float32(np.cbrt(np.linalg.det(new_from_world)))
+        return replace(self, camera=self.camera.moved(new_from_world), depth=self.depth * scale)
+
+    def small_image(self) -> np.ndarray:
+        """[H/2, W/2, 3], from 0 to 1."""
+        return pictures.shrunk(self.image, 2).astype(np.float32) / 255
+
+    def points(self) -> np.ndarray:
+        """[H/2, W/2, 3] in the world."""
+        local = self.depth_camera.slopes() * self.depth[..., None]
+        return transform_points(self.camera.world_from_camera.astype(np.float32), local)
+
+    def beyond(self, points: np.ndarray) -> np.ndarray:
+        """How far behind each world point stereo found a surface; NaN where it found none."""
+        pixels, depth = self.depth_camera.project(points)
+        column, row = self.depth_camera.nearest_indices(pixels)
+        known = self.depth_camera.contains(pixels, depth) & (self.depth[row, column] > 0)
+        return np.where(known, self.depth[row, column] - depth, np.nan)
+
+
+def view_from(camera: Camera, views: Sequence[DepthView]) -> DepthView | None:
+    """The view that was made from the same frame as `camera`, if there is one."""
+    return next(
+        (
+            view
+            for view in views
+            if np.allclose(view.camera.world_from_camera, camera.world_from_camera)
+        ),
+        None,
+    )
+
+
+def measure_depth(
+    images: Sequence[np.ndarray],
+    cameras: Sequence[Camera],
+    target: np.ndarray,
+    levels: int,
+    seed: int,
+    angle_deg: float = _BEST_ANGLE_DEG,
+) -> list[DepthView]:
+    """`target` is the point that the cameras look at, and `angle_deg` the best one between two."""
+    partners = [_partners(cameras, target, view, angle_deg) for view in range(len(cameras))]
+    factors = [2**level for level in reversed(range(levels))]
+
+    def match(view: int) -> list[np.ndarray]:
+        distance = np.linalg.norm(cameras[view].position - target)
+        inverse_range = 0.02 / distance, 4 / distance
+        chosen = [view, *partners[view][:_SOURCES]]
+        greys = [cv2.cvtColor(images[k], cv2.COLOR_RGB2GRAY) for k in chosen[1:]]
+        height, width = np.array(cameras[view].shape) // (2 * factors[0])
+        planes = np.zeros((height, width, 3), np.float32)
+        planes[..., 0] = np.random.default_rng(seed).uniform(0.3, 1.7, (height, width)) / distance
+        depths = []
+        for factor in factors:
+            first = factor == factors[0]
+            planes = planes if first else _doubled(planes)
+            own, *others = (cameras[k].resized(1 / factor) for k in chosen)
+            texels = [patch_match.packed(pictures.shrunk(grey, factor)) for grey in greys]
+            cost = patch_match.refine_planes(
+                planes,
+                pictures.shrunk(images[view], factor),
+                own,
+                list(zip(texels, others, strict=True)),
+                inverse_range,
+                5 if first else 2,
+                first,
+                seed + view,
+            )
+            depths.append(np.where(cost < _MAX_COST, 1 / planes[..., 0], 0))
+        return depths
+
+    matched = list(progress.track(in_parallel(match, range(len(images))), "depth", len(images)))
+
+    def confirm(view: int) -> DepthView:
+        depth = np.zeros_like(matched[view][-1])
+        support = np.zeros(depth.shape, np.uint8)
+        for level, factor in reversed(list(enumerate(factors))):
+            own = cameras[view].resized(0.5 / factor)
+            agreeing = np.zeros(own.shape, np.uint8)
+            for k in partners[view]:
+                other = cameras[k].resized(0.5 / factor)
+                relative = other.matrix @ (other.camera_from_world @ own.world_from_camera)[:3]
+                relative[:, :3] = relative[:, :3] @ np.linalg.inv(own.matrix)
+                baseline = np.linalg.norm(other.position - own.position)
+                tolerance = _MAX_DISAGREEMENT / (2 * other.focal[0] * baseline)
+                _count_agreement(
+                    matched[view][level], matched[k][level], relative, tolerance, agreeing
+                )
+            if factor == 1:
+                depth, support = (
+                    np.where(agreeing >= 2, matched[view][level], 0),
+                    agreeing * (agreeing >= 2),
+                )
+            else:
+                # Plain surfaces match only in larger patches, which fill the gaps with less say.
+                gap = (support == 0) & pictures.enlarged(agreeing >= 3, factor)
+                inverse = np.where(
+                    matched[view][level] > 0, 1 / np.maximum(matched[view][level], 1e-9), np.nan
+                )
+                smooth = 1 / cv2.resize(inverse, depth.shape[::-1])
+                gap &= np.abs(smooth / pictures.enlarged(1 / inverse, factor) - 1) < 0.005 * factor
+                depth[gap], support[gap] = smooth[gap], 1
+        return DepthView(cameras[view], images[view], depth, support)
+
+    return list(in_parallel(confirm, range(len(images))))
+
+
+def _partners(
+    cameras: Sequence[Camera], target: np.ndarray, view: int, best_deg: float
+) -> list[int]:
+    """Views at a useful angle and a like distance, on all sides of this one, the best first."""
+    offsets = np.array([camera.position for camera in cameras]) - target
+    angle = orbit.angles_deg(cameras, target)[view]
+    distance = np.linalg.norm(offsets, axis=1)
+    merit = -(np.log(np.maximum(angle, 0.01) / best_deg) ** 2)
+    merit -= 4 * np.log(distance / distance[view]) ** 2 + (angle / 50) ** 4
+    merit[view] = -np.inf
+    side = unit(unit(offsets) - unit(offsets[view]))
+    chosen = []
+    for _ in range(min(_CHECKED_VIEWS, len(cameras) - 1)):
+        chosen.append(best := int(np.argmax(merit)))
+        twin = np.linalg.norm(unit(offsets) - unit(offsets[best]), axis=1) < np.radians(1.5)
+        merit -= 0.4 * side @ side[best] + twin
+        merit[best] = -np.inf
+    return chosen
+
+
+def _doubled(planes: np.ndarray) -> np.ndarray:
+    planes = pictures.enlarged(planes, 2)
+    planes[..., 1:] /= 2
+    rows, columns = (2 * (np.arange(count) % 2) - 1 for count in planes.shape[:2])
+    planes[..., 0] += planes[..., 1] * columns + planes[..., 2] * rows[:, None]
+    return planes
+
+
+@kernel
+def _count_agreement(
+    depth: np.ndarray, other: np.ndarray, warp: np.ndarray, tolerance: float, agreeing: np.ndarray
+) -> None:
+    for i in range(depth.shape[0]):
+        for j in range(depth.shape[1]):
+            z = depth[i, j]
+            x, y = (j + 0.5) * z, (i + 0.5) * z
+            w = warp[2, 0] * x + warp[2, 1] * y + warp[2, 2] * z + warp[2, 3]
+            if z <= 0 or w <= 0:
+                continue
+            u = (warp[0, 0] * x + warp[0, 1] * y + warp[0, 2] * z + warp[0, 3]) / w - 0.5
+            v = (warp[1, 0] * x + warp[1, 1] * y + warp[1, 2] * z + warp[1, 3]) / w - 0.5
+            if not (0 <= u < other.shape[1] - 1 and 0 <= v < other.shape[0] - 1):
+                continue
+            column, row = int(u), int(v)
+            du, dv, inverse, total = u - column, v - row, 0.0, 1e-9
+            for k in range(4):
+                there = other[row + k // 2, column + k % 2]
+                if there > 0 and abs(1 / there - 1 / w) < 5 * tolerance:
+                    share = (du if k % 2 else 1 - du) * (dv if k // 2 else 1 - dv)
+                    inverse += share / there
+                    total += share
+            agreeing[i, j] += total > 0.3 and abs(inverse / total - 1 / w) < tolerance
