@@ -10,7 +10,7 @@ import pytest
 import trimesh
 from scipy.spatial import KDTree
 
-PLAYER = Path(__file__).parent / "gltf"
+PLAYER = Path(__file__).parents[1] / "gltf"
 
 
 @pytest.fixture(scope="module")

@@ -21,7 +21,7 @@ def test_the_fitting_benchmark_needs_no_more_than_a_bare_machine_has():
         "sys.modules |= dict.fromkeys(['cv2', 'PIL', 'skimage', 'trimesh', 'rich'])\n"
         "import numba.np.arraymath, torch\n"
         "sys.modules |= dict.fromkeys(['scipy.ndimage', 'scipy.spatial'])\n"
-        f"runpy.run_path({str(HERE.parent / 'benchmarks/fitting.py')!r}, run_name='__main__')"
+        f"runpy.run_path({str(HERE.parents[1] / 'benchmarks/fitting.py')!r}, run_name='__main__')"
     )
     command = [sys.executable, "-c", script, "--voxels", "48", "--steps", "64", "32"]
     ended = subprocess.run(command, capture_output=True, text=True)
