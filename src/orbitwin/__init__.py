@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from orbitwin.errors import InputError, OrbitwinError, ScanError
+from orbitwin.errors import CrashError, InputError, OrbitwinError, ScanError
 
 if TYPE_CHECKING:
     from orbitwin.api import ScanResult, scan
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from orbitwin.io.convert import convert
 
 __all__ = [
+    "CrashError",
     "InputError",
     "OrbitwinError",
     "ScanError",

@@ -17,3 +17,7 @@ class ScanError(OrbitwinError):
     """The input is readable, but no trustworthy model can be made from it."""
 
     exit_status = 3
+
+
+class CrashError(OrbitwinError):
+    """A child process died. That says nothing about the input, so another try may succeed."""

@@ -1,8 +1,5 @@
 """What a simulator needs of each part: a visual mesh, convex pieces to collide with, and mass."""
 
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,13 +7,13 @@ import numpy as np
 import trimesh
 from PIL import Image
 
-from orbitwin.errors import ScanError
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.triangles import Triangles
 from orbitwin.io import obj
 from orbitwin.mesh.clearance import cleared
 from orbitwin.mesh.model import Model, part_name
 from orbitwin.runtime import progress, store
+from orbitwin.runtime.processes import run_child
 from orbitwin.runtime.threads import in_parallel
 
 DENSITY = 500.0  # kg/m^3, about wood's
@@ -88,17 +85,5 @@ def remove_links(out: Path) -> None:
 
 
 def _convex_pieces(solid: Triangles) -> list[Triangles]:
-    with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
-        store.save(Path(name, "solid.npz"), solid.simplified(_COLLISION_TRIANGLES))
-        ended = subprocess.run(
-            [sys.executable, "-m", "orbitwin.mesh.convex_process"],
-            cwd=name,
-            capture_output=True,
-            text=True,
-        )
-        if ended.returncode:
-            raise ScanError(
-                "A part could not be split into convex pieces "
-                f"({ended.stderr[-200:].strip()}). Try another --seed."
-            )
-        return store.load(Path(name, "pieces.npz"), list[Triangles])
+    coarse = solid.simplified(_COLLISION_TRIANGLES)
+    return run_child("orbitwin.mesh.convex_process", coarse, list[Triangles])

@@ -1,18 +1,15 @@
 """The only module that imports CoACD. Like COLMAP, it brings its own OpenMP, and runs apart."""
 
-from pathlib import Path
-
 import coacd
 
 from orbitwin.geometry.triangles import Triangles
-from orbitwin.runtime import store
+from orbitwin.runtime.processes import serve
 
 _MOST_PIECES = 24
 
 
-def main() -> None:
+def decompose(solid: Triangles) -> list[Triangles]:
     coacd.set_log_level("off")
-    solid = store.load(Path("solid.npz"), Triangles)
     pieces = coacd.run_coacd(
         coacd.Mesh(solid.vertices, solid.faces),
         threshold=0.04,
@@ -24,8 +21,8 @@ def main() -> None:
         mcts_max_depth=2,
         seed=0,
     )
-    store.save(Path("pieces.npz"), [Triangles(*piece) for piece in pieces])
+    return [Triangles(*piece) for piece in pieces]
 
 
 if __name__ == "__main__":
-    main()
+    serve(decompose, Triangles)

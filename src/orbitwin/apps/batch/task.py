@@ -16,6 +16,7 @@ import psutil
 
 from orbitwin.capture.photos import photo_paths
 from orbitwin.runtime import store
+from orbitwin.runtime.processes import describe_exit
 
 _THREAD_LIMITS = (
     "ORBITWIN_THREADS OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS OPENCV_FOR_THREADS_NUM"
@@ -112,7 +113,7 @@ class Task:
             return json.loads((self.out / "report.json").read_bytes())["status"].split()[0], ""
         if child.returncode in (2, 3):
             return "unreadable" if child.returncode == 2 else "refused", last_line
-        return "crashed", f"Its process ended with status {child.returncode}. {last_line}".strip()
+        return "crashed", f"Its process {describe_exit(child.returncode, last_line)}"
 
 
 def end_tree(pid: int) -> None:

@@ -1,10 +1,4 @@
-"""Structure from motion by pycolmap. It runs as a process of its own, in a scratch folder.
-
-pycolmap and PyTorch each bring an OpenMP runtime, and the two can crash in one process. Each line
-on standard output tells the parent that one step is done.
-"""
-
-from pathlib import Path
+"""Structure from motion by pycolmap. It runs as a process of its own, in a scratch folder."""
 
 import numpy as np
 import pycolmap
@@ -13,17 +7,16 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose
 from orbitwin.motion.sfm.audit import misplaced
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Problem, Solution
-from orbitwin.runtime import store
+from orbitwin.runtime.processes import report_step, serve
 from orbitwin.runtime.threads import WORKERS, in_parallel
 
 _DATABASE = "database.db"
 _MIN_POINTS_SEEN = 20
 
 
-def main() -> None:
+def solve(problem: Problem) -> Solution:
     pycolmap.logging.minloglevel = 2
     pycolmap.logging.logtostderr = True
-    problem = store.load(Path("problem.npz"), Problem)
     pycolmap.set_random_seed(problem.seed)
     _fill_database(problem)
     solution = None if problem.mappers == "incremental" else _largest(_map_globally(problem))
@@ -32,11 +25,7 @@ def main() -> None:
     if solution is None:
         solution = _largest(_map_incrementally(problem))
         solution = solution.without(misplaced(problem, solution))
-    store.save(Path("solution.npz"), solution)
-
-
-def _step_done() -> None:
-    print(flush=True)
+    return solution
 
 
 def _fill_database(problem: Problem) -> None:
@@ -81,7 +70,7 @@ def _fill_database(problem: Problem) -> None:
             i, j = problem.pairs[pair] + 1
             database.write_matches(i, j, problem.matches[pair])
             database.write_two_view_geometry(i, j, geometry)
-            _step_done()
+            report_step("checking matches", len(problem.pairs))
 
 
 def _map_globally(problem: Problem) -> list[pycolmap.Reconstruction]:
@@ -113,7 +102,11 @@ def _map_incrementally(problem: Problem) -> list[pycolmap.Reconstruction]:
     options.mapper.abs_pose_min_num_inliers = _MIN_POINTS_SEEN
     options.mapper.init_min_tri_angle = 8
     models = pycolmap.incremental_mapping(
-        _DATABASE, ".", ".", options, next_image_callback=_step_done
+        _DATABASE,
+        ".",
+        ".",
+        options,
+        next_image_callback=lambda: report_step("placing cameras", len(problem.sizes)),
     )
     return list(models.values())
 
@@ -152,4 +145,4 @@ def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
 
 
 if __name__ == "__main__":
-    main()
+    serve(solve, Problem)

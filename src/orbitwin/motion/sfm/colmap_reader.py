@@ -1,18 +1,22 @@
 """Reads a COLMAP model. Like all that imports pycolmap, it runs as a process of its own."""
 
-import sys
-from pathlib import Path
-
 import numpy as np
 import pycolmap
 
+from orbitwin.errors import InputError
 from orbitwin.motion.sfm.records import ColmapImage
-from orbitwin.runtime import store
+from orbitwin.runtime.processes import serve
 
 
-def main() -> None:
-    model = pycolmap.Reconstruction(sys.argv[1])
-    images = [
+def read_model(folder: str) -> list[ColmapImage]:
+    try:
+        model = pycolmap.Reconstruction(folder)
+    except Exception as error:  # C++ exceptions arrive as several of Python's
+        raise InputError(
+            f"The COLMAP model in {folder} cannot be read ({str(error)[-200:].strip()}). "
+            "Export it again."
+        ) from None
+    return [
         ColmapImage(
             image.name,
             np.vstack([image.cam_from_world().inverse().matrix(), [0, 0, 0, 1]]),
@@ -22,8 +26,7 @@ def main() -> None:
         )
         for image in map(model.image, sorted(model.reg_image_ids()))
     ]
-    store.save(Path("images.npz"), images)
 
 
 if __name__ == "__main__":
-    main()
+    serve(read_model, str)

@@ -1,9 +1,6 @@
 """Reading cameras from a COLMAP model, or from nerfstudio's or instant-ngp's transforms.json."""
 
 import json
-import subprocess
-import sys
-import tempfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +12,7 @@ from scipy.optimize import least_squares
 from orbitwin.errors import InputError
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
-from orbitwin.runtime import store
+from orbitwin.runtime.processes import run_child
 
 # COLMAP's parameters by model, in its order. The names are nerfstudio's.
 _PARAMETERS = {
@@ -196,15 +193,9 @@ def _from_entry(entry: dict[str, Any]) -> Record:
 
 
 def _from_colmap(folder: Path) -> list[Record]:
-    with tempfile.TemporaryDirectory(prefix="orbitwin-") as work:
-        command = [sys.executable, "-m", "orbitwin.motion.sfm.colmap_reader", str(folder.resolve())]
-        ended = subprocess.run(command, cwd=work, capture_output=True, text=True, errors="replace")
-        if ended.returncode:
-            cause = ended.stderr.strip().rpartition("\n")[2][-200:]
-            raise InputError(
-                f"The COLMAP model in {folder} cannot be read ({cause}). Export it again."
-            )
-        images = store.load(Path(work, "images.npz"), list[ColmapImage])
+    images = run_child(
+        "orbitwin.motion.sfm.colmap_reader", str(folder.resolve()), list[ColmapImage]
+    )
     return [
         Record(
             image.name.replace("\\", "/"),

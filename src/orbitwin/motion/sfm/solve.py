@@ -1,8 +1,5 @@
 """Cameras for the key frames: a glance at small pictures, then harder tries where that fails."""
 
-import subprocess
-import sys
-import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +9,8 @@ from orbitwin.capture.key_frames import MIN_FRAMES, KeyFrames, read_image
 from orbitwin.capture.source import Frame
 from orbitwin.errors import ScanError
 from orbitwin.motion.sfm.problem import Problem, Solution
-from orbitwin.runtime import progress, store
+from orbitwin.runtime import progress
+from orbitwin.runtime.processes import run_child
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import CameraSettings
 from orbitwin.vision import sift
@@ -147,26 +145,4 @@ def _stood_up(solution: Solution, upright: np.ndarray, widths: np.ndarray) -> So
 
 
 def run_colmap(problem: Problem) -> Solution:
-    # Not `multiprocessing`, whose child would run the user's own script again.
-    command = [sys.executable, "-m", "orbitwin.motion.sfm.colmap_process"]
-    with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
-        work = Path(name)
-        store.save(work / "problem.npz", problem)
-        with (
-            (work / "log").open("wb") as log,
-            subprocess.Popen(command, cwd=work, stdout=subprocess.PIPE, stderr=log) as child,
-        ):
-            assert child.stdout is not None
-            try:
-                for _ in progress.track(range(len(problem.pairs)), "checking matches"):
-                    child.stdout.readline()
-                for _ in progress.track(child.stdout, "placing cameras", len(problem.sizes)):
-                    pass
-            except BaseException:
-                child.kill()
-                raise
-        if child.returncode:
-            last_words = (work / "log").read_text(errors="replace").strip()[-300:]
-            progress.say(f"  the camera solver stopped with {child.returncode}: {last_words}")
-            return Solution.given([])
-        return store.load(work / "solution.npz", Solution)
+    return run_child("orbitwin.motion.sfm.colmap_process", problem, Solution)
