@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Literal
 
 from orbitwin.capture.key_frames import fingerprint, open_source
+from orbitwin.capture.source import Source
 from orbitwin.errors import OrbitwinError
 from orbitwin.io.report import Report
-from orbitwin.io.results import remove_results
-from orbitwin.locating import Locator
-from orbitwin.options import PathName, checked
+from orbitwin.locating import Locator, Store
+from orbitwin.options import Options, PathName, checked
 from orbitwin.pipeline import Pipeline
-from orbitwin.runtime import progress, store
+from orbitwin.runtime import progress, publishing
+from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.memory import PeakMemory
-from orbitwin.settings import SEGMENTER, Device, Quality, Until
+from orbitwin.settings import SEGMENTER, SEGMENTERS, Device, Quality, Until
 
 
 @dataclass(frozen=True)
@@ -73,21 +75,48 @@ def scan(
         segmenter=segmenter,
     )
     inputs = [Path(other) for other in (cameras, masks) if other]
-    with store.claimed(out, path, *inputs), progress.shown(show_progress), PeakMemory() as memory:
-        remove_results(out)
-        stages, report = store.Store(out), Report(path.name)
+    recorded = {
+        "parts": parts,
+        "quality": Quality(quality),
+        "until": options.stop,
+        "device": options.device,
+        "seed": int(seed),
+        "cameras": bool(cameras),
+        "up": None if options.up is None else options.up.tolist(),
+        "points": [f"{p.source_index}:{p.x:g},{p.y:g}" for p in options.hints.points],
+        "masks": bool(masks),
+        "size": size,
+        "triangles": triangles,
+        "texture_size": texture_size,
+        "segmenter": segmenter if segmenter in SEGMENTERS else "weights",
+    }
+    report = Report(path.name, {"version": version("orbitwin"), "options": recorded})
+    cache = Cache(out / publishing.STAGES)
+    with (
+        progress.shown(show_progress),
+        publishing.claimed(out, path, *inputs),
+        PeakMemory() as memory,
+    ):
         try:
-            Pipeline(Locator(source, stages, options), report).run(fingerprint(path))
+            _run_stages(path, source, options, publishing.prepare_staging(out), cache, report)
         except OrbitwinError as error:
-            remove_results(out)
             report.facts["error"] = str(error)
-            report.write(out, "failed", stages.seconds, memory.megabytes)
+            with publishing.publishing(out, failed=True) as staging:
+                report.write(staging, "failed", cache.seconds, memory.megabytes)
             raise
         stop = options.stop
         status = f"stopped after {stop}" if stop else "partial" if report.is_partial else "done"
-        report.write(out, status, stages.seconds, memory.megabytes)
+        with publishing.publishing(out) as staging:
+            report.write(staging, status, cache.seconds, memory.megabytes)
     paths = (out / name for name in ("object.glb", "object.urdf", "transforms.json"))
     model, urdf, transforms = (path if path.exists() else None for path in paths)
     return ScanResult(
-        out, model, urdf, transforms, out / "report.html", report.warnings, stages.seconds
+        out, model, urdf, transforms, out / "report.html", report.warnings, cache.seconds
     )
+
+
+def _run_stages(
+    path: Path, source: Source, options: Options, staging: Path, cache: Cache, report: Report
+) -> None:
+    """Key frames go to `staging`/images, and every other result beside them."""
+    Pipeline(Locator(source, Store(staging, cache), options), report).run(fingerprint(path))

@@ -78,7 +78,7 @@ class Holding:
         options, frames, stage = self.locator.options, self.keys.frames, self.locator.stages.stage
         if len(self._sizes) > 1:
             raise ScanError("Photos of an object that is turned must all be of one size.")
-        self.locator.stages.forget("discover")  # or the viewer and training would take its word
+        (self.locator.stages.cache.folder / "discover.npz").unlink(missing_ok=True)
         labels = stage("cut-outs", np.ndarray, options.hints.key, self._labels)
         report.facts["object_moves"] = True
         if self.keys.is_video and options.joints in (None, 1):

@@ -1,10 +1,12 @@
 """The first stages: key frames, their cameras, and where the object is."""
 
+import hashlib
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 import cv2
 import numpy as np
@@ -31,12 +33,37 @@ from orbitwin.motion.sfm.solve import lost_frames_note, solve_cameras, solve_zoo
 from orbitwin.motion.sfm.static_tracks import solve_on_static_tracks
 from orbitwin.options import Options
 from orbitwin.runtime import progress
+from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.devices import torch_device
-from orbitwin.runtime.store import Store
 from orbitwin.runtime.threads import in_background
 from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.vision.features import Patches
 from orbitwin.vision.fusion import Cloud, build_cloud
+
+Value = TypeVar("Value")
+
+
+@dataclass
+class Store:
+    """Runs stages in order. A stage's key covers its settings and the keys of all before it."""
+
+    out: Path
+    cache: Cache
+    key: str = ""
+
+    def stage(
+        self,
+        name: str,
+        kind: type[Value],
+        settings: object,
+        compute: Callable[[], Value],
+        *check: Any,
+    ) -> Value:
+        self.depend_on(f"{name} {settings!r}")
+        return self.cache.get(name, self.key, kind, compute, *check)
+
+    def depend_on(self, fact: object) -> None:
+        self.key = hashlib.sha256(f"{self.key} {fact!r}".encode()).hexdigest()
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.holding import Holding
 from orbitwin.io.nerfstudio import write_transforms
 from orbitwin.io.report import Report
-from orbitwin.io.results import write_results
+from orbitwin.io.results import write_cloud, write_results
 from orbitwin.locating import Located, Locator
 from orbitwin.modelling import Modelled, Modeller
 from orbitwin.runtime import progress
@@ -49,7 +49,7 @@ class Pipeline:
                 "orbitwin's `cuda` extra."
             )
         modelled = Modeller(locator, located).run()
-        with locator.stages.timed("export"):
+        with locator.stages.cache.timed("export"):
             self._export(located, modelled)
 
     def _located(self, keys: KeyFrames) -> Located | None:
@@ -95,6 +95,7 @@ class Pipeline:
             growth @ found.object_from_world if options.known else None,
             options.size is not None,
         )
+        write_cloud(factor * found.points, self.locator.stages.out)
         return [camera.moved(growth) for camera in cameras]
 
     def _export(self, located: Located, modelled: Modelled) -> None:

@@ -12,7 +12,7 @@ from orbitwin import verify
 from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Stage
 from orbitwin.errors import InputError, ScanError
-from orbitwin.runtime import store
+from orbitwin.runtime import publishing
 
 
 @pytest.fixture
@@ -96,9 +96,9 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, refuse, robot_video):
 
 def test_two_scans_cannot_share_a_folder(tmp_path, robot_video):
     with (
-        store.claimed(tmp_path, robot_video),
+        publishing.claimed(tmp_path, robot_video),
         pytest.raises(InputError, match="Another scan"),
-        store.claimed(tmp_path, robot_video),
+        publishing.claimed(tmp_path, robot_video),
     ):
         pass
 

@@ -121,7 +121,7 @@ def test_stopping_after_discovery_gives_the_box_and_no_model(
         robot_video, out, quality="preview", until="discover", segmenter=segmenter
     )
     assert result.model is None
-    assert not list((out / "masks").iterdir())
+    assert not (out / "masks").exists()
     boxes = [
         json.loads((folder / "report.json").read_text())["box"] for folder in (out, robot_scan.out)
     ]

@@ -5,14 +5,14 @@ from pathlib import Path
 
 from orbitwin.api import ScanResult, scan
 from orbitwin.apps.synthetic import film, scenes
-from orbitwin.runtime import progress, store
+from orbitwin.runtime import progress, publishing, store
 from orbitwin.settings import Quality
 
 
 def run_demo(out: Path, quality: Quality, jointed: bool) -> ScanResult:
     with tempfile.TemporaryDirectory(prefix="orbitwin-") as folder:
         video = Path(folder) / "demo.mp4"
-        with store.claimed(out, video), progress.shown(True):
+        with publishing.claimed(out, video), progress.shown(True):
             progress.say("demo:")
             frames = 150 if jointed else 90
             stage = scenes.chest_on_table(frames) if jointed else scenes.robot_on_table()

@@ -20,6 +20,7 @@ from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.options import PathName
 from orbitwin.runtime import progress, store
+from orbitwin.runtime.publishing import STAGES
 from orbitwin.vision.fusion import Cloud
 
 _ENLARGED = 0.1  # of the box's longest side
@@ -94,7 +95,7 @@ def train_segmenter(
 def _cut_scans(outputs: Path) -> list[Path]:
     """Those that did not fail, and whose object the cut chose."""
     scans = []
-    for stage in sorted(outputs.rglob(f"{store.STAGES}/discover.npz")):
+    for stage in sorted(outputs.rglob(f"{STAGES}/discover.npz")):
         path = stage.parents[1] / "report.json"
         report = json.loads(path.read_bytes()) if path.exists() else {}
         if report.get("segmenter") == "ncut" and report["status"] != "failed":
@@ -108,8 +109,8 @@ def _cut_scans(outputs: Path) -> list[Path]:
 
 
 def _example(scan: Path, rng: np.random.Generator) -> _Example:
-    cloud = store.load(scan / store.STAGES / "cloud.npz", Cloud)
-    found = store.load(scan / store.STAGES / "discover.npz", Discovery)
+    cloud = store.load(scan / STAGES / "cloud.npz", Cloud)
+    found = store.load(scan / STAGES / "discover.npz", Discovery)
     kept = rng.permutation(len(cloud.points))[:_KEPT_POINTS]
     places = upright_places(cloud.points[kept], [view.camera for view in cloud.views])
     labels = pseudo_labels(cloud.points[kept], found).astype(np.float32)

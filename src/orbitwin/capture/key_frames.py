@@ -1,6 +1,7 @@
 """The first stage: two passes over the input, one to measure and one to write the chosen frames."""
 
 import hashlib
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,12 +32,12 @@ class KeyFrames:
     source_count: int
     is_video: bool
     warnings: list[str]
+    digest: str = ""  # of their image files
 
     def serve(self, out: Path, needs: "Needs") -> bool:
+        """Whether they are those that are needed, and `out` holds their images as written."""
         indices = {frame.source_index for frame in self.frames}
-        return not needs.lacking(indices) and all(
-            (out / f.image_path).exists() for f in self.frames
-        )
+        return not needs.lacking(indices) and fingerprint(out / "images") == self.digest
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,8 @@ def fingerprint(path: Path) -> str:
 def extract_key_frames(
     source: Source, out: Path, settings: FrameSettings, needs: Needs
 ) -> KeyFrames:
+    """Writes them to `out`/images, which is emptied first."""
+    shutil.rmtree(out / "images", ignore_errors=True)
     is_video = isinstance(source, Video)
     indices, travel, sharp, warnings = _survey(source, needs)
     if len(indices) < MIN_FRAMES:
@@ -94,14 +97,13 @@ def extract_key_frames(
             + _WALK_ROUND
         )
     chosen |= needs.lacking(chosen) & set(indices.tolist())
-    store.remove_numbered(out / "images", ".jpg")
     frames = []
     for frame, read in progress.track(source, "saving key frames", source.expected_count):
         if frame.source_index in chosen:
             with store.replacing(out / frame.image_path) as path:
                 Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
             frames.append(frame)
-    return KeyFrames(frames, source_count, is_video, warnings)
+    return KeyFrames(frames, source_count, is_video, warnings, fingerprint(out / "images"))
 
 
 def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:

@@ -15,9 +15,9 @@ from orbitwin.errors import InputError
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.io.gltf import GLTF_FROM_OBJECT
-from orbitwin.io.report import FORMAT
+from orbitwin.io.results import CLOUD
 from orbitwin.motion.sfm.records import read_records
-from orbitwin.runtime import store
+from orbitwin.runtime import publishing
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,10 @@ class ScanFolder:
 
     @staticmethod
     def opened(out: Path) -> "ScanFolder":
-        try:
-            report = json.loads((out / "report.json").read_bytes())
-            version = report["format"]
-        except (OSError, ValueError, KeyError, TypeError):
-            raise InputError(
-                f"{out} holds no finished scan. Give the folder that `scan -o` wrote."
-            ) from None
-        if version > FORMAT:
-            raise InputError(
-                f"{out} is in format {version}, from a later orbitwin. Upgrade this one."
-            )
+        publishing.recover(out)
+        publishing.check_format(out)
+        if not (report := publishing.read_report(out)):
+            raise InputError(f"{out} holds no finished scan. Give the folder that `scan -o` wrote.")
         return ScanFolder(out, report)
 
     def has(self, name: str) -> bool:
@@ -111,8 +104,6 @@ class ScanFolder:
 
     @property
     def cloud(self) -> np.ndarray:
-        """[N, 3]: the points that discovery chose; none if its stage is gone."""
-        if "box" not in self.report or not self.has(path := f"{store.STAGES}/discover.npz"):
-            return np.zeros((0, 3))
-        with np.load(self.out / path) as arrays:  # there, the box's longest side is 1
-            return arrays["value.points"] * max(self.report["box"]["size"])
+        """[N, 3]: the points that discovery chose, if the scan came that far and kept them."""
+        cloud: Any = trimesh.load(self.out / CLOUD) if self.has(CLOUD) else None
+        return np.asarray(getattr(cloud, "vertices", np.zeros((0, 3))))

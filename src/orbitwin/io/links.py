@@ -71,19 +71,6 @@ def _link(
     )
 
 
-def remove_links(out: Path) -> None:
-    """Remove an earlier run's files, and nothing that a user put beside them."""
-    for name in "base", "part[0-9]":
-        for pattern in (
-            f"{name}.obj",
-            f"{name}_collision[0-9][0-9].obj",
-            obj.MATERIAL,
-            obj.TEXTURE,
-        ):
-            for path in (out / "meshes").glob(pattern):
-                path.unlink()
-
-
 def _convex_pieces(solid: Triangles) -> list[Triangles]:
     coarse = solid.simplified(_COLLISION_TRIANGLES)
     return run_child("orbitwin.mesh.convex_process", coarse, list[Triangles])

@@ -23,8 +23,8 @@ from orbitwin.io import renders
 from orbitwin.io.links import DENSITY
 from orbitwin.mesh.model import Model, joint_name, part_name
 from orbitwin.runtime import store
+from orbitwin.runtime.publishing import FORMAT
 
-FORMAT = 1
 _SHOWN_FRAMES = 6
 _PICTURE_SIDE = 480
 

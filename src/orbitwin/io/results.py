@@ -1,13 +1,17 @@
-"""The files of a finished scan. The model comes last, so that where it stands, all stand."""
+"""The files of a finished scan."""
 
 from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
+import trimesh
 
 from orbitwin.capture.source import Frame
 from orbitwin.geometry.camera import Camera
 from orbitwin.io import gltf, links, nerfstudio, robot
 from orbitwin.mesh.model import Model
-from orbitwin.runtime import store
+
+CLOUD = "cloud.ply"
 
 
 def write_results(
@@ -22,16 +26,6 @@ def write_results(
     gltf.write_glb(model, [frame.time for frame in frames], out / "object.glb")
 
 
-def remove_results(out: Path) -> None:
-    """Results of an earlier run must not stand beside stages that they no longer come from."""
-    for name in (
-        "report.json",
-        "report.html",
-        "object.glb",
-        "object.urdf",
-        "object.xml",
-        "transforms.json",
-    ):
-        (out / name).unlink(missing_ok=True)
-    store.remove_numbered(out / "masks", ".png")
-    links.remove_links(out)
+def write_cloud(points: np.ndarray, out: Path) -> None:
+    """The points [N, 3] that discovery chose, in the object frame and the results' unit."""
+    trimesh.PointCloud(points).export(out / CLOUD)

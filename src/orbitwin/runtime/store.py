@@ -1,115 +1,26 @@
-"""The output folder: who may write there, atomic files, and stage results as plain arrays."""
+"""Files that appear only when complete, and typed values stored as plain arrays, with no pickle."""
 
 import dataclasses
-import hashlib
-import time
+import enum
+import types
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import filelock
 import numpy as np
-
-from orbitwin.errors import InputError
-from orbitwin.runtime import progress
 
 Value = TypeVar("Value")
 
-STAGES = "stages"
-_LAYOUT = 3  # raise it when a stage's stored fields change, and old results are computed anew
-_LOCK = "orbitwin.lock"  # also marks the folder as one that a scan made
-_PARTIAL = ".partial-"
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
-
-
-class Store:
-    """Runs stages in order. A stage's key covers its settings and the keys of all before it."""
-
-    def __init__(self, out: Path) -> None:
-        self.out = out
-        self.seconds: dict[str, float] = {}
-        self._key = str(_LAYOUT)
-
-    def stage(
-        self,
-        name: str,
-        kind: type[Value],
-        settings: object,
-        compute: Callable[[], Value],
-        is_whole: Callable[[Value], bool] = lambda _: True,
-    ) -> Value:
-        """The stored result if its key matches and its other files are whole, else a new one."""
-        self.depend_on(f"{name} {settings!r}")
-        path = self.out / STAGES / f"{name}.npz"
-        if path.exists() and _stored_key(path) == self._key:
-            value = load(path, kind)
-            if is_whole(value):
-                progress.say(f"{name}: kept from the last run")
-                self.seconds[name] = 0.0
-                return value
-        path.unlink(missing_ok=True)
-        with self.timed(name):
-            value = compute()
-            save(path, value, self._key)
-        return value
-
-    def forget(self, name: str) -> None:
-        (self.out / STAGES / f"{name}.npz").unlink(missing_ok=True)
-
-    def depend_on(self, fact: object) -> None:
-        """Make all later stages depend on something that no stage's settings tell."""
-        self._key = hashlib.sha256(f"{self._key} {fact!r}".encode()).hexdigest()
-
-    @contextmanager
-    def timed(self, name: str) -> Iterator[None]:
-        progress.say(f"{name}:")
-        began = time.perf_counter()
-        yield
-        self.seconds[name] = round(time.perf_counter() - began, 1)
-
-
-@contextmanager
-def claimed(out: Path, source: Path, *other_inputs: Path, marker: str = _LOCK) -> Iterator[None]:
-    """Hold `out` for one run. Only a new or empty folder, or an earlier scan's, is taken."""
-    for path in source, *other_inputs:
-        if path.resolve().is_relative_to(out.resolve()):
-            raise InputError(f"{path} lies inside the output folder {out}. Choose another with -o.")
-    if out.resolve().is_relative_to(source.resolve()):
-        raise InputError(f"The output folder {out} lies inside the input. Choose another with -o.")
-    lock = out / STAGES / marker
-    if out.exists() and not lock.exists() and _holds_files(out):
-        raise InputError(
-            f"{out} holds files that this command did not write. Choose a new folder with -o."
-        )
-    lock.parent.mkdir(parents=True, exist_ok=True)
-    lock.touch()
-    try:
-        with filelock.FileLock(lock.with_name("running.lock"), timeout=0):
-            for leftover in [
-                *out.glob(f"{_PARTIAL}*"),
-                *out.glob(f"*/{_PARTIAL}*"),
-            ]:  # of a killed run
-                leftover.unlink()
-            yield
-    except filelock.Timeout:
-        raise InputError(f"Another scan is using {out}. Wait, or choose another folder.") from None
-
-
-def is_scan(folder: Path) -> bool:
-    return (folder / STAGES / _LOCK).exists()
-
-
-def _holds_files(out: Path) -> bool:
-    return out.is_file() or any(path.name not in _DESKTOP_LITTER for path in out.iterdir())
+PARTIAL = ".partial-"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` only once it is complete."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{_PARTIAL}{path.name}")
+    partial = path.with_name(f"{PARTIAL}{path.name}")
     try:
         yield partial
         partial.replace(path)
@@ -122,46 +33,49 @@ def write_text(path: Path, text: str) -> None:
         partial.write_text(text, encoding="utf-8", errors="replace")
 
 
-def remove_numbered(folder: Path, suffix: str) -> None:
-    """Remove the frames or masks of an earlier run, and nothing that a user put beside them."""
-    for path in folder.glob("[0-9]" * 6 + suffix):
-        path.unlink()
-
-
 def save(path: Path, value: object, key: str = "") -> None:
-    """Write nested dataclasses and lists of arrays, numbers and strings."""
-    arrays: dict[str, Any] = {"key": key, **dict(_flattened("value", value))}
+    """Write nested dataclasses, lists, tuples and dicts of arrays, numbers, strings and None."""
+    arrays: dict[str, Any] = {"key": key, **dict(_flatten("value", value))}
     with replacing(path) as partial:
         np.savez(partial, allow_pickle=False, **arrays)
 
 
-def load(path: Path, kind: type[Value]) -> Value:
+def load(path: Path, kind: type[Value], key: str | None = None) -> Value:
+    """Raises KeyError if a `key` is given and the file was saved with another."""
     with np.load(path) as arrays:
-        return typing.cast(Value, _rebuilt("value", kind, arrays))
+        if key not in (None, str(arrays["key"])):
+            raise KeyError(key)
+        return typing.cast(Value, _rebuild("value", kind, arrays))
 
 
-def _stored_key(path: Path) -> str:
-    with np.load(path) as arrays:
-        return str(arrays["key"])
-
-
-def _flattened(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if dataclasses.is_dataclass(value):
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
+    if value is None:
+        yield f"{name}.None", np.array(True)
+    elif dataclasses.is_dataclass(value):
         for field in dataclasses.fields(value):
-            yield from _flattened(f"{name}.{field.name}", getattr(value, field.name))
-    elif isinstance(value, list):
-        yield name, np.array(len(value))
-        for position, item in enumerate(value):
-            yield from _flattened(f"{name}.{position}", item)
+            yield from _flatten(f"{name}.{field.name}", getattr(value, field.name))
+    elif isinstance(value, list | tuple | dict):
+        items = list(value.items() if isinstance(value, dict) else value)
+        yield name, np.array(len(items))
+        for position, item in enumerate(items):
+            yield from _flatten(f"{name}.{position}", item)
     else:
         yield name, np.asarray(value)
 
 
-def _rebuilt(name: str, kind: Any, arrays: Any) -> Any:
+def _rebuild(name: str, kind: Any, arrays: Any) -> Any:
+    origin, inner = typing.get_origin(kind), typing.get_args(kind)
+    if origin in (types.UnionType, typing.Union):
+        (present,) = set(inner) - {types.NoneType}
+        return None if f"{name}.None" in arrays else _rebuild(name, present, arrays)
     if isinstance(kind, type) and dataclasses.is_dataclass(kind):
-        hints = typing.get_type_hints(kind).items()
-        return kind(**{field: _rebuilt(f"{name}.{field}", hint, arrays) for field, hint in hints})
-    if typing.get_origin(kind) is list:
-        (item,) = typing.get_args(kind)
-        return [_rebuilt(f"{name}.{position}", item, arrays) for position in range(arrays[name])]
-    return arrays[name] if kind is np.ndarray else arrays[name].item()
+        hints, names = typing.get_type_hints(kind), [f.name for f in dataclasses.fields(kind)]
+        return kind(**{field: _rebuild(f"{name}.{field}", hints[field], arrays) for field in names})
+    if origin in (list, tuple, dict):
+        item = types.GenericAlias(tuple, inner) if origin is dict else inner[0]
+        kinds = inner if origin is tuple and ... not in inner else [item] * int(arrays[name])
+        return origin(_rebuild(f"{name}.{k}", each, arrays) for k, each in enumerate(kinds))
+    if np.ndarray in (kind, origin):
+        return arrays[name]
+    is_enum = isinstance(kind, enum.EnumType)
+    return kind(arrays[name].item()) if is_enum else arrays[name].item()

@@ -7,7 +7,7 @@ from pathlib import Path
 from orbitwin.capture.key_frames import MIN_FRAMES
 from orbitwin.capture.photos import is_photo
 from orbitwin.errors import InputError
-from orbitwin.runtime import store
+from orbitwin.runtime import publishing
 
 _VIDEOS = {".mp4", ".mov", ".m4v", ".mkv", ".webm", ".avi", ".mts", ".m2ts", ".mpg", ".3gp"}
 
@@ -36,7 +36,7 @@ def _within(folder: Path, visited: set[Path]) -> Iterator[Path]:
     for path in _entries(folder):
         if not path.is_dir():
             yield from [path] * _is_video(path)
-        elif path.resolve() not in visited and not store.is_scan(path):
+        elif path.resolve() not in visited and not publishing.is_scan(path):
             # A Live Photo's clip is no capture, and neither is a video's thumbnail.
             photos = sum(map(is_photo, entries := _entries(path)))
             has_more = any(entry.is_dir() or _is_video(entry) for entry in entries)

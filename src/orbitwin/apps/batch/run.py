@@ -13,7 +13,7 @@ from orbitwin.apps.batch.summary import Summary
 from orbitwin.apps.batch.task import Outcome, Task
 from orbitwin.errors import InputError
 from orbitwin.options import PathName, check_parts_and_seed, checked_segmenter
-from orbitwin.runtime import progress, store
+from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.threads import WORKERS
 from orbitwin.settings import SEGMENTER, Device, Quality, Until, choice
 
@@ -60,7 +60,7 @@ def batch(
         Task(name, source, out / "scans" / name, options, cpus, timeout)
         for name, source in find_captures(folder).items()
     ]
-    with store.claimed(out, folder, marker="batch.lock"), progress.shown(show_progress):
+    with publishing.claimed(out, folder, marker="batch.lock"), progress.shown(show_progress):
         summary, outcomes = Summary(out, tasks), {}
         for task in tasks:
             if outcome := task.earlier():

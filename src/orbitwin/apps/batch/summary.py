@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 
 from orbitwin.apps.batch.task import Outcome, Task
-from orbitwin.runtime import store
+from orbitwin.runtime import publishing, store
 
 _FROM_REPORT = "warnings", "triangles", "checks", "box", "joints"
 
@@ -26,9 +26,12 @@ class Summary:
             "out": task.out.relative_to(self._out).as_posix()
         }
         if outcome.succeeded or outcome.status == "refused":
-            report = json.loads((task.out / "report.json").read_bytes())
+            failed = task.out / publishing.FAILED
+            folder = failed if failed.exists() and not outcome.succeeded else task.out
+            row["out"] = folder.relative_to(self._out).as_posix()
+            report = publishing.read_report(folder)
             row |= {key: report[key] for key in _FROM_REPORT if key in report}
-            page = (task.out / "report.html").read_text(encoding="utf-8")
+            page = (folder / "report.html").read_text(encoding="utf-8")
             first = re.search(r'<img src="(data:image/jpeg;base64,[^"]+)', page)
             self._thumbnails[task.name] = first[1] if first else ""
 

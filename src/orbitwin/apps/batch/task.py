@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from orbitwin.capture.photos import photo_paths
-from orbitwin.runtime import store
+from orbitwin.runtime import publishing, store
 from orbitwin.runtime.processes import describe_exit
 
 _THREAD_LIMITS = (
@@ -48,7 +48,7 @@ class Task:
 
     @property
     def _record(self) -> Path:
-        return self.out / store.STAGES / "batch.json"
+        return self.out / publishing.STAGES / "batch.json"
 
     def earlier(self) -> Outcome | None:
         """What an earlier run settled, if input, options and results are as it left them."""
