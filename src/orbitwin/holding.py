@@ -19,9 +19,8 @@ from orbitwin.geometry.points import evenly
 from orbitwin.geometry.raster import outline
 from orbitwin.io.report import Report
 from orbitwin.locating import Held, Located, Locator
-from orbitwin.motion.sfm.lenses import resolve_depth_reversal
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
-from orbitwin.motion.sfm.solve import lost_frames_note, solve_closely
+from orbitwin.motion.sfm.solve import lost_frames_note, solve_object
 from orbitwin.runtime import progress
 from orbitwin.tools import ToolFinder
 from orbitwin.vision.held import BACKGROUND, HOLDER, OBJECT, cut_out, held_patches
@@ -93,9 +92,9 @@ class Holding:
 
         def solve() -> Solution:
             out, settings = self.locator.stages.out, options.preset.cameras
-            solution = solve_closely(self.keys, out, settings, options.seed, labels == OBJECT)
+            solution = solve_object(self.keys, out, list(labels == OBJECT), settings, options.seed)
             self._check_placed(solution)
-            return resolve_depth_reversal(solution)
+            return solution
 
         solution = stage("held-cameras", Solution, (options.preset.cameras, options.seed), solve)
         self._note(solution, solution.error_px, report)

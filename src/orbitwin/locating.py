@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from orbitwin.capture.key_frames import (
+    MIN_FRAMES,
     KeyFrames,
     extract_key_frames,
     fingerprint,
@@ -27,12 +28,9 @@ from orbitwin.geometry.triangles import Triangles
 from orbitwin.io.report import Report
 from orbitwin.motion.joints.observe import Motion
 from orbitwin.motion.sfm.known import known_solution
-from orbitwin.motion.sfm.lenses import refine_cameras
 from orbitwin.motion.sfm.problem import Solution
-from orbitwin.motion.sfm.solve import lost_frames_note, solve_cameras, solve_zooming
-from orbitwin.motion.sfm.static_tracks import solve_on_static_tracks
+from orbitwin.motion.sfm.solve import lost_frames_note, solve_scene
 from orbitwin.options import Options
-from orbitwin.runtime import progress
 from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.devices import torch_device
 from orbitwin.runtime.threads import in_background
@@ -161,17 +159,12 @@ class Locator:
         def solve() -> Solution:
             if options.stop is not Until.CAMERAS:
                 _ = self._describer
-            solution = solve_cameras(keys, out, options.preset.cameras, options.seed)
-            if not keys.is_video:
-                return refine_cameras(solution, may_zoom=False)
-            solution = refine_cameras(
-                solve_on_static_tracks(solution, self.source, keys, options.seed), may_zoom=True
-            )
-            if np.ptp([camera.focal[0] for camera in solution.cameras]) > 0:
-                progress.say("  the lens zooms; solving again with a focal length for each frame")
-                again = solve_zooming(keys, out, options.preset.cameras, options.seed)
-                if len(again.placed) >= len(solution.placed):
-                    return refine_cameras(again, may_zoom=False)
+            solution = solve_scene(keys, out, self.source, options.preset.cameras, options.seed)
+            if len(solution.placed) < max(MIN_FRAMES, 0.4 * len(keys.frames)):
+                raise ScanError(
+                    f"{lost_frames_note(keys, solution)} Walk slowly round the object in good "
+                    "light, with a patterned surface under it in view."
+                )
             return solution
 
         solution = self.stages.stage(

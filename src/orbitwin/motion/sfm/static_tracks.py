@@ -11,8 +11,8 @@ import numpy as np
 from orbitwin.capture.key_frames import KeyFrames
 from orbitwin.capture.source import Source
 from orbitwin.geometry import orbit
+from orbitwin.motion.sfm.matching import run_colmap
 from orbitwin.motion.sfm.problem import Problem, Solution
-from orbitwin.motion.sfm.solve import run_colmap
 from orbitwin.motion.tracks import TrackedView, in_space
 from orbitwin.motion.triangulation import triangulate_static
 from orbitwin.runtime import progress
