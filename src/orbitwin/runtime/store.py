@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import zstandard
 
 Value = TypeVar("Value")
 
 PARTIAL = ".partial-"
+_PACKED_BYTES = 4096  # a smaller array gains less than its second entry in the file costs
 
 
 @contextmanager
@@ -59,6 +61,9 @@ def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
         yield name, np.array(len(items))
         for position, item in enumerate(items):
             yield from _flatten(f"{name}.{position}", item)
+    elif isinstance(value, np.ndarray) and value.nbytes >= _PACKED_BYTES:
+        yield name, _pack(value)
+        yield f"{name}.like", np.empty((0, *value.shape), value.dtype)
     else:
         yield name, np.asarray(value)
 
@@ -76,6 +81,22 @@ def _rebuild(name: str, kind: Any, arrays: Any) -> Any:
         kinds = inner if origin is tuple and ... not in inner else [item] * int(arrays[name])
         return origin(_rebuild(f"{name}.{k}", each, arrays) for k, each in enumerate(kinds))
     if np.ndarray in (kind, origin):
-        return arrays[name]
+        is_packed = f"{name}.like" in arrays
+        return _unpack(arrays[name], arrays[f"{name}.like"]) if is_packed else arrays[name]
     is_enum = isinstance(kind, enum.EnumType)
     return kind(arrays[name].item()) if is_enum else arrays[name].item()
+
+
+def _pack(array: np.ndarray) -> np.ndarray:
+    """Lossless. Pictures become steps from row to row, as in PNG, and wider numbers are split into
+    planes of bytes, as in HDF5's shuffle filter. Either gives Zstandard more that repeats."""
+    if array.dtype == np.uint8:
+        array = np.diff(array, axis=0, prepend=np.uint8(0))
+    planes = array.ravel().view(np.uint8).reshape(-1, array.itemsize).T
+    return np.frombuffer(zstandard.compress(np.ascontiguousarray(planes).data, 1), np.uint8)
+
+
+def _unpack(packed: np.ndarray, like: np.ndarray) -> np.ndarray:
+    planes = np.frombuffer(zstandard.decompress(packed.data), np.uint8).reshape(like.itemsize, -1)
+    array = np.stack(list(planes), -1).view(like.dtype).reshape(like.shape[1:])
+    return np.cumsum(array, 0, np.uint8) if like.dtype == np.uint8 else array
