@@ -40,6 +40,14 @@ def robot_video(tmp_path_factory, robot, walk):
 
 
 @pytest.fixture(scope="session")
+def clip(tmp_path_factory, robot):
+    """The least that gives key frames and cameras."""
+    path = tmp_path_factory.mktemp("clip") / "clip.mp4"
+    film.write_video(robot, film.walk_round(12, (240, 180), 110), path)
+    return path
+
+
+@pytest.fixture(scope="session")
 def robot_scan(tmp_path_factory, robot_video):
     return orbitwin.scan(robot_video, tmp_path_factory.mktemp("out") / "é 机", quality="preview")
 

@@ -156,10 +156,10 @@ def test_a_signal_at_any_step_leaves_a_whole_model(out, tmp_path, blow):
     assert step > 50
 
 
-def test_a_newer_format_is_refused_and_left_alone(out, robot_video):
+def test_a_newer_format_is_refused_and_left_alone(out, clip):
     (out / "report.json").write_text('{"format": 2}')
     before = results(out)
-    for act in lambda: orbitwin.scan(robot_video, out), lambda: orbitwin.convert(out, "obj"):
+    for act in lambda: orbitwin.scan(clip, out), lambda: orbitwin.convert(out, "obj"):
         with pytest.raises(orbitwin.InputError, match="later orbitwin"):
             act()
     assert results(out) == before

@@ -12,6 +12,8 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 
+from orbitwin.runtime.jit import KernelCache
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -28,8 +30,10 @@ _FAST_MATHS = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
 def kernel(function: Function) -> Function:
     """Compile to machine code, cached on disk."""
-    options = {"cache": True, "nogil": True, "fastmath": _FAST_MATHS, "error_model": "numpy"}
-    return cast(Function, numba.njit(**options)(function))  # type: ignore[call-overload]
+    compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATHS, error_model="numpy")(function)
+    if compiled is not function:  # which it is with NUMBA_DISABLE_JIT
+        compiled._cache = KernelCache(compiled)
+    return cast(Function, compiled)
 
 
 def inlined(function: Function) -> Function:
