@@ -1,22 +1,21 @@
 """`scan`, the public entry: checks the options, holds the output folder, writes the report."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Literal
+from typing import Unpack
 
+from orbitwin.arguments import PathName, ScanArguments, expand_keywords
 from orbitwin.capture.key_frames import fingerprint, open_source
 from orbitwin.capture.source import Source
 from orbitwin.errors import OrbitwinError
 from orbitwin.io.report import Report
 from orbitwin.locating import Locator, Store
-from orbitwin.options import Options, PathName, checked
+from orbitwin.options import Options, check_options
 from orbitwin.pipeline import Pipeline
 from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.memory import PeakMemory
-from orbitwin.settings import SEGMENTER, SEGMENTERS, Device, Quality, Until
 
 
 @dataclass(frozen=True)
@@ -32,65 +31,24 @@ class ScanResult:
     seconds: dict[str, float]  # by stage
 
 
+@expand_keywords
 def scan(
     input: PathName,
     out: PathName,
     *,
-    parts: Literal["auto"] | int = "auto",
-    quality: Quality | str = Quality.STANDARD,
-    until: Until | str | None = None,
-    device: Device | str = Device.AUTO,
-    seed: int = 0,
-    cameras: PathName | None = None,
-    up: str | Sequence[float] | None = None,
-    points: Sequence[str] = (),
-    masks: PathName | None = None,
-    size: float | None = None,
-    triangles: int | None = None,
-    texture_size: int | None = None,
-    segmenter: PathName = SEGMENTER,
     show_progress: bool = False,
+    **arguments: Unpack[ScanArguments],
 ) -> ScanResult:
     """Scan the object in a video or a folder of photos into the folder `out`.
 
     Raises InputError for wrong usage or unreadable input, and ScanError if the input is readable
-    but gives no model to trust.
+    but gives no model to trust. Whatever it raises, a model that `out` held is still there.
     """
     path, out = Path(input), Path(out)
     source = open_source(path)
-    options = checked(
-        source,
-        parts=parts,
-        quality=quality,
-        until=until,
-        device=device,
-        seed=seed,
-        cameras=cameras,
-        up=up,
-        points=points,
-        masks=masks,
-        size=size,
-        triangles=triangles,
-        texture_size=texture_size,
-        segmenter=segmenter,
-    )
-    inputs = [Path(other) for other in (cameras, masks) if other]
-    recorded = {
-        "parts": parts,
-        "quality": Quality(quality),
-        "until": options.stop,
-        "device": options.device,
-        "seed": int(seed),
-        "cameras": bool(cameras),
-        "up": None if options.up is None else options.up.tolist(),
-        "points": [f"{p.source_index}:{p.x:g},{p.y:g}" for p in options.hints.points],
-        "masks": bool(masks),
-        "size": size,
-        "triangles": triangles,
-        "texture_size": texture_size,
-        "segmenter": segmenter if segmenter in SEGMENTERS else "weights",
-    }
-    report = Report(path.name, {"version": version("orbitwin"), "options": recorded})
+    options = check_options(source, arguments)
+    inputs = [Path(other) for other in (arguments["cameras"], arguments["masks"]) if other]
+    report = Report(path.name, {"version": version("orbitwin"), "options": options.record})
     cache = Cache(out / publishing.STAGES)
     with (
         progress.shown(show_progress),

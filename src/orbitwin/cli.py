@@ -8,12 +8,13 @@ import os
 import sys
 import webbrowser
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Unpack
 
 import typer
 
 import orbitwin
-from orbitwin.settings import SEGMENTER, Device, Format, Quality, Until
+from orbitwin.arguments import Function, Option, ScanArguments, SharedArguments, expand_keywords
+from orbitwin.settings import Format, Quality
 
 _INTERRUPTED = 130  # the status that Typer gives Ctrl-C
 
@@ -26,66 +27,27 @@ app = typer.Typer(
 
 Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier scan's.")]
 Scanned = Annotated[Path, typer.Argument(metavar="OUT", help="The folder that a scan wrote.")]
-QualityOption = Annotated[Quality, typer.Option(help="Detail against time.")]
-Parts = Annotated[str, typer.Option(metavar="auto|N", help="How many parts; 1 is a rigid object.")]
-UntilOption = Annotated[Until | None, typer.Option(help="Stop after this stage.")]
-DeviceOption = Annotated[Device, typer.Option(help="Where DINOv2 runs.")]
-Seed = Annotated[int, typer.Option(help="For every random choice.")]
-Segmenter = Annotated[
-    str, typer.Option(metavar="ncut|transformer|PATH", help="What finds the object.")
-]
+
+
+def _with_options(command: Function) -> Function:
+    def annotate(_: Any, option: Option) -> Any:
+        flags = [option.flag] if option.flag else []
+        return Annotated[
+            option.parsed_as, typer.Option(*flags, help=option.help, metavar=option.metavar)
+        ]
+
+    return expand_keywords(command, annotate)
 
 
 @app.command()
+@_with_options
 def scan(
     input: Annotated[Path, typer.Argument(help="A video, or a folder of photos.")],
     out: Out,
-    parts: Parts = "auto",
-    quality: QualityOption = Quality.STANDARD,
-    until: UntilOption = None,
-    device: DeviceOption = Device.AUTO,
-    seed: Seed = 0,
-    segmenter: Segmenter = SEGMENTER,
-    cameras: Annotated[
-        Path | None, typer.Option(help="Known cameras: a COLMAP model, or a transforms.json.")
-    ] = None,
-    up: Annotated[
-        str | None, typer.Option(metavar="AXIS|X,Y,Z", help="Up, in the known cameras' frame.")
-    ] = None,
-    point: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FRAME:X,Y", help="A pixel on the object to scan. Repeatable."),
-    ] = None,
-    masks: Annotated[
-        Path | None, typer.Option(help="A folder of masks of the object to scan.")
-    ] = None,
-    size: Annotated[
-        float | None, typer.Option(help="The object's longest side, in metres.")
-    ] = None,
-    triangles: Annotated[int | None, typer.Option(help="The most that the mesh may have.")] = None,
-    texture_size: Annotated[int | None, typer.Option(help="The texture's side, in pixels.")] = None,
+    **arguments: Unpack[ScanArguments],
 ) -> None:
     """Scan the object that the camera circles."""
-    _announce(
-        orbitwin.scan(
-            input,
-            out,
-            parts=_parts(parts),
-            quality=quality,
-            until=until,
-            device=device,
-            seed=seed,
-            segmenter=segmenter,
-            cameras=cameras,
-            up=up,
-            points=point or (),
-            masks=masks,
-            size=size,
-            triangles=triangles,
-            texture_size=texture_size,
-            show_progress=True,
-        )
-    )
+    _announce(orbitwin.scan(input, out, show_progress=True, **arguments))
 
 
 @app.command()
@@ -94,7 +56,7 @@ def demo(
     jointed: Annotated[
         bool, typer.Option("--jointed", help="Film a chest whose lid opens.")
     ] = False,
-    quality: QualityOption = Quality.STANDARD,
+    quality: Annotated[Quality, typer.Option(help="Detail against time.")] = Quality.STANDARD,
 ) -> None:
     """Film a small procedural scene, then scan that video."""
     from orbitwin.apps.demo import run_demo
@@ -134,17 +96,12 @@ def view(
 
 
 @app.command()
+@_with_options
 def batch(
     folder: Annotated[
         Path, typer.Argument(metavar="DIR", help="Holds videos and folders of photos.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier batch's.")],
-    parts: Parts = "auto",
-    quality: QualityOption = Quality.STANDARD,
-    until: UntilOption = None,
-    device: DeviceOption = Device.AUTO,
-    seed: Seed = 0,
-    segmenter: Segmenter = SEGMENTER,
     cpus: Annotated[int, typer.Option(help="Cores for each scan.")] = 2,
     timeout: Annotated[float, typer.Option(help="Seconds after which a scan is stopped.")] = 3600,
     ray: Annotated[
@@ -152,23 +109,19 @@ def batch(
     ] = None,
     gpus: Annotated[float, typer.Option(help="On Ray, GPUs for each scan.")] = 0,
     retries: Annotated[int, typer.Option(help="On Ray, new tries after a crash.")] = 2,
+    **arguments: Unpack[SharedArguments],
 ) -> None:
     """Scan every capture in a folder."""
     outcomes = orbitwin.batch(
         folder,
         out,
-        parts=_parts(parts),
-        quality=quality,
-        until=until,
-        device=device,
-        seed=seed,
-        segmenter=segmenter,
         cpus=cpus,
         timeout=timeout,
         ray=ray,
         gpus=gpus,
         retries=retries,
         show_progress=True,
+        **arguments,
     )
     typer.echo(f"Summary: {out / 'index.html'}")
     if failed := sum(not outcome.succeeded for outcome in outcomes):
@@ -182,7 +135,7 @@ def train_segmenter(
     outputs: Annotated[Path, typer.Argument(help="Holds scans, such as a batch's.")],
     weights: Annotated[Path, typer.Option("--out", "-o", help="A new .safetensors file.")],
     epochs: Annotated[int, typer.Option(help="Passes over the scans.")] = 20,
-    seed: Seed = 0,
+    seed: Annotated[int, typer.Option(help="For every random choice.")] = 0,
 ) -> None:
     """Train the point Transformer on what the Normalized Cut found."""
     result = orbitwin.train_segmenter(
@@ -213,12 +166,6 @@ def evaluate(
         outs, mesh=mesh, masks=masks, box=box, urdf=urdf, cameras=cameras, up=up
     )
     typer.echo(json.dumps(scores, indent=1))
-
-
-def _parts(parts: str) -> Literal["auto"] | int:
-    if parts != "auto" and not parts.isdecimal():
-        raise typer.BadParameter("give auto or a whole number", param_hint="--parts")
-    return "auto" if parts == "auto" else int(parts)
 
 
 def _announce(result: "orbitwin.ScanResult") -> None:

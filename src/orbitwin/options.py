@@ -1,14 +1,14 @@
 """The options of a scan, checked before any work is done or any file is touched."""
 
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import numpy as np
 
+from orbitwin.arguments import PathName, ScanArguments, SharedArguments
 from orbitwin.capture.hints import Hints, read_hints
 from orbitwin.capture.key_frames import Needs
 from orbitwin.capture.source import Source
@@ -30,8 +30,6 @@ from orbitwin.settings import (
     choice,
 )
 
-PathName = str | os.PathLike[str]
-
 _TRIANGLES, _TEXTURE_SIDES, _SIZES = (500, 1_000_000), (256, 8192), (0.001, 100)
 
 
@@ -43,10 +41,13 @@ class Options:
     device: Device
     seed: int
     known: dict[int, Record]  # the user's cameras, by source index
-    up: np.ndarray | None  # in their frame
+    up: (
+        np.ndarray | None
+    )  # in their frame; with none, in the object frame that a scan without it gives
     hints: Hints
     size: float | None  # metres
     segmenter: str  # a name, or a path
+    record: dict[str, Any]  # what the user gave, for the report: with no path
 
     @property
     def needs(self) -> Needs:
@@ -54,30 +55,14 @@ class Options:
         return Needs(pointed, frozenset(self.hints.masks), frozenset(self.known))
 
 
-def checked(
-    source: Source,
-    *,
-    parts: Literal["auto"] | int,
-    quality: Quality | str,
-    until: Until | str | None,
-    device: Device | str,
-    seed: int,
-    cameras: PathName | None,
-    up: str | Sequence[float] | None,
-    points: Sequence[str],
-    masks: PathName | None,
-    size: float | None,
-    triangles: int | None,
-    texture_size: int | None,
-    segmenter: PathName,
-) -> Options:
-    check_parts_and_seed(parts, seed)
+def check_options(source: Source, given: ScanArguments) -> Options:
+    shared, cameras, masks = check_shared(given), given["cameras"], given["masks"]
+    parts, size, points = shared["parts"], given["size"], given["points"]
+    triangles, texture_size = given["triangles"], given["texture_size"]
     if parts not in ("auto", 1) and not isinstance(source, Video):
         raise InputError(
             "Moving parts can be followed only in a video. Film one, or use --parts 1."
         )
-    if up is not None and cameras is None:
-        raise InputError("--up is a direction in the frame of known cameras. Give --cameras too.")
     for name, value, (least, most) in (
         ("size in metres", size, _SIZES),
         ("number of triangles", triangles, _TRIANGLES),
@@ -85,36 +70,59 @@ def checked(
     ):
         if value is not None and not least <= value <= most:
             raise InputError(f"The {name} must be from {least} to {most}.")
-    if choice(Device, device) is Device.CUDA:
+    if shared["device"] == Device.CUDA:
         torch_device(Device.CUDA)  # to refuse now, not after the cameras
-    preset = PRESETS[choice(Quality, quality)]
+    up = None if given["up"] is None else direction(given["up"])
+    hints = read_hints(
+        [points] if isinstance(points, str) else points, Path(masks) if masks else None, source
+    )
+    record = shared | {
+        "segmenter": shared["segmenter"] if shared["segmenter"] in SEGMENTERS else "weights",
+        "cameras": bool(cameras),
+        "up": None if up is None else up.tolist(),
+        "points": [f"{point.source_index}:{point.x:g},{point.y:g}" for point in hints.points],
+        "masks": bool(masks),
+        "size": size and float(size),
+        "triangles": triangles and int(triangles),
+        "texture_size": texture_size and int(texture_size),
+    }
+    preset = PRESETS[Quality(shared["quality"])]
     mesh = MeshSettings(
         triangles or preset.mesh.triangles, texture_size or preset.mesh.texture_side
     )
     return Options(
         replace(preset, mesh=mesh),
         None if parts == "auto" else parts - 1,
-        choice(Until, until) if until else None,
-        Device(device),
-        seed,
+        Until(shared["until"]) if shared["until"] else None,
+        Device(shared["device"]),
+        shared["seed"],
         by_source_index(read_records(Path(cameras)), source, Path(cameras)) if cameras else {},
-        None if up is None else direction(up),
-        read_hints(
-            [points] if isinstance(points, str) else points, Path(masks) if masks else None, source
-        ),
+        up,
+        hints,
         size,
-        checked_segmenter(segmenter),
+        shared["segmenter"],
+        record,
     )
 
 
-def check_parts_and_seed(parts: Literal["auto"] | int, seed: int) -> None:
-    if parts not in ("auto", *range(1, MAX_PARTS + 1)):
+def check_shared(given: SharedArguments) -> dict[str, Any]:
+    """As plain strings and numbers."""
+    parts, until = str(given["parts"]), given["until"]
+    if parts not in ("auto", *map(str, range(1, MAX_PARTS + 1))):
         raise InputError(f"The number of parts must be auto, or from 1 to {MAX_PARTS}.")
-    if not 0 <= seed < 2**31:
+    if not 0 <= given["seed"] < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
+    return {
+        "parts": parts if parts == "auto" else int(parts),
+        "quality": choice(Quality, given["quality"]).value,
+        "until": choice(Until, until).value if until else None,
+        "device": choice(Device, given["device"]).value,
+        "seed": int(given["seed"]),
+        "segmenter": _check_segmenter(given["segmenter"]),
+    }
 
 
-def checked_segmenter(segmenter: PathName) -> str:
+def _check_segmenter(segmenter: PathName) -> str:
     """Its name, or the absolute path of its weights."""
     if segmenter in SEGMENTERS:
         return str(segmenter)

@@ -78,7 +78,7 @@ def test_frames_that_share_nothing(tmp_path, refuse, robot):
         ("--size", "0"),
         ("--triangles", "5"),
         ("--texture-size", "99999"),
-        ("--up", "z"),
+        ("--up", "sideways"),
         ("--cameras", "nowhere"),
         ("--masks", "nowhere"),
     ],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
-from typing import Literal
+from typing import Unpack
 
 import psutil
 
@@ -11,50 +11,38 @@ from orbitwin.apps.batch.captures import find_captures
 from orbitwin.apps.batch.cluster import on_ray
 from orbitwin.apps.batch.summary import Summary
 from orbitwin.apps.batch.task import Outcome, Task
+from orbitwin.arguments import PathName, SharedArguments, expand_keywords
 from orbitwin.errors import InputError
-from orbitwin.options import PathName, check_parts_and_seed, checked_segmenter
+from orbitwin.options import check_shared
 from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.threads import WORKERS
-from orbitwin.settings import SEGMENTER, Device, Quality, Until, choice
 
 _BYTES_PER_SCAN = 3 * 2**30
 
 
+@expand_keywords
 def batch(
     folder: PathName,
     out: PathName,
     *,
-    parts: Literal["auto"] | int = "auto",
-    quality: Quality | str = Quality.STANDARD,
-    until: Until | str | None = None,
-    device: Device | str = Device.AUTO,
-    seed: int = 0,
-    segmenter: PathName = SEGMENTER,
     cpus: int = 2,
     timeout: float = 3600,
     ray: str | None = None,
     gpus: float = 0,
     retries: int = 2,
     show_progress: bool = False,
+    **arguments: Unpack[SharedArguments],
 ) -> list[Outcome]:
     """Scan every video and photo folder in `folder` into `out`/scans, `cpus` cores to each.
 
     A capture that fails is reported among the outcomes, and raises nothing.
     """
     folder, out = Path(folder).resolve(), Path(out).resolve()
-    check_parts_and_seed(parts, seed)
+    options = check_shared(arguments)
     if not (cpus >= 1 and timeout > 0 and gpus >= 0 and retries >= 0):
         raise InputError(
             "--cpus and --timeout must be positive, and --gpus and --retries 0 or more."
         )
-    options = {
-        "parts": parts,
-        "quality": choice(Quality, quality).value,
-        "until": choice(Until, until).value if until else None,
-        "device": choice(Device, device).value,
-        "seed": seed,
-        "segmenter": checked_segmenter(segmenter),
-    }
     cpus = cpus if ray else min(cpus, WORKERS)
     tasks = [
         Task(name, source, out / "scans" / name, options, cpus, timeout)

@@ -9,6 +9,7 @@ import sys
 import tempfile
 import time
 from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -54,9 +55,9 @@ class Task:
         """What an earlier run settled, if input, options and results are as it left them."""
         try:
             record = json.loads(self._record.read_bytes())
-            if record["stamp"] == self._stamp():
+            if record["stamp"] == self._stamp(record["outcome"]["status"]):
                 return Outcome(**record["outcome"] | {"kept": True})
-        except (OSError, ValueError):
+        except (OSError, ValueError, KeyError, TypeError):
             pass
         return None
 
@@ -68,24 +69,28 @@ class Task:
         outcome = Outcome(self.name, status, message, round(time.monotonic() - began, 1))
         if status in _SETTLED:
             store.write_text(
-                self._record, json.dumps({"stamp": self._stamp(), "outcome": asdict(outcome)})
+                self._record, json.dumps({"stamp": self._stamp(status), "outcome": asdict(outcome)})
             )
         return outcome
 
-    def _stamp(self) -> str:
+    def _stamp(self, status: str) -> str:
         inputs = [self.source / name for name in photo_paths(self.source)] or [self.source]
         results = [
             *self.out.glob("object.*"),
             *self.out.glob("transforms.json"),
-            self.out / "report.json",
+            *self.out.glob("report.json"),
+            *self.out.glob(f"{publishing.FAILED}/report.json"),
         ]
         if Path(weights := self.options.get("segmenter", "")).is_file():
             inputs.append(Path(weights))
         files = [
-            (path.name, (own := path.stat()).st_size, int(own.st_mtime))
+            (path.name, (stat := path.stat()).st_size, int(stat.st_mtime))
             for path in inputs + sorted(results)
         ]
-        return hashlib.sha256(repr((files, sorted(self.options.items()))).encode()).hexdigest()
+        facts = repr((files, sorted(self.options.items())))
+        if status == "refused":  # another version may do better
+            facts += version("orbitwin")
+        return hashlib.sha256(facts.encode()).hexdigest()
 
     def _scan(self) -> tuple[str, str]:
         order = json.dumps({"input": str(self.source), "out": str(self.out), **self.options})
@@ -110,7 +115,7 @@ class Task:
             log.seek(0)
             last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
         if child.returncode == 0:
-            return json.loads((self.out / "report.json").read_bytes())["status"].split()[0], ""
+            return publishing.read_report(self.out)["status"].split()[0], ""
         if child.returncode in (2, 3):
             return "unreadable" if child.returncode == 2 else "refused", last_line
         return "crashed", f"Its process {describe_exit(child.returncode, last_line)}"

@@ -12,6 +12,7 @@ import trimesh
 from skimage.transform import SimilarityTransform
 
 from orbitwin.apps.evaluation import measures, robots
+from orbitwin.arguments import PathName
 from orbitwin.capture.hints import read_mask
 from orbitwin.capture.names import PhotoNames
 from orbitwin.capture.photos import photo_paths
@@ -21,7 +22,7 @@ from orbitwin.io.folder import ScanFolder
 from orbitwin.io.gltf import GLTF_FROM_OBJECT
 from orbitwin.mesh.model import joint_name
 from orbitwin.motion.sfm.records import Record, read_records
-from orbitwin.options import PathName, direction
+from orbitwin.options import direction
 
 Scores = dict[str, Any]
 _AP_LIMITS = 0.5, 0.7
