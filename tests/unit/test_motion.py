@@ -136,10 +136,10 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng):
     seen = bundle.Observations(
         rng.integers(20, size=200), rng.integers(VIEWS, size=200), np.zeros((200, 2))
     )
-    _, by_shared, by_points = bundle.linearised(start, seen, 500)
+    _, by_shared, by_points = bundle.linearise(start, seen, 500)
     step, point_step = (rng.normal(0, 1e-6, rows.shape[1]) for rows in (by_shared, by_points))
     ahead, behind = (
-        bundle.linearised(start.stepped(s * step, s * point_step), seen, 500)[0] for s in (1, -1)
+        bundle.linearise(start.stepped(s * step, s * point_step), seen, 500)[0] for s in (1, -1)
     )
     np.testing.assert_allclose(
         (ahead - behind).ravel() / 2, by_shared @ step + by_points @ point_step, atol=1e-8

@@ -1,4 +1,7 @@
-"""Joints, and the poses that a tree of them gives its parts.
+"""Joints as twists, their Jacobian, and the poses that a tree of them gives its parts.
+
+A twist (w, v) moves a point p with the velocity w x p + v. A hinge is (axis, pivot x axis), a
+slider is (0, axis), and either one's pose is exp(value * twist).
 
 Part 0 is the base, and joint k moves part k + 1. Every part's frame is the object frame when all
 joints are at 0.
@@ -11,6 +14,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.transforms import transform_points
+from orbitwin.runtime.threads import inlined
+
+Triple = tuple[float, float, float]  # a vector in a kernel, where arrays would be allocated
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,13 @@ class Joint:
     def kind(self) -> str:
         return "revolute" if self.is_hinge else "prismatic"
 
+    @property
+    def twist(self) -> np.ndarray:
+        """[6], in the parent's frame."""
+        if self.is_hinge:
+            return np.concatenate([self.axis, _hat(self.pivot) @ self.axis])
+        return np.concatenate([np.zeros(3), self.axis])
+
     def stepped(self, step: np.ndarray) -> "Joint":
         """`step` [6 + V] is a turn of the axis, a shift of the pivot, and each value's change."""
         axis = Rotation.from_rotvec(step[:3]).apply(self.axis)
@@ -32,15 +45,61 @@ class Joint:
 
     def parent_from_child(self) -> np.ndarray:
         """[V, 4, 4]"""
-        poses, motion = (
-            np.tile(np.eye(4), (len(self.values), 1, 1)),
-            np.outer(self.values, self.axis),
-        )
-        if self.is_hinge:
-            poses[:, :3, :3] = Rotation.from_rotvec(motion).as_matrix()
-            motion = self.pivot - poses[:, :3, :3] @ self.pivot
-        poses[:, :3, 3] = motion
-        return poses
+        twist, generator = self.twist, np.zeros((4, 4))
+        generator[:3, :3], generator[:3, 3] = _hat(twist[:3]), twist[3:]
+        return _exp(generator, self.values)
+
+    def step_twists(self) -> np.ndarray:
+        """[V, 6, 7]: the child's twist for a unit of each of `stepped`'s first six parameters, and
+        of the view's value. Moving the joint by G turns its pose T into G T G^-1, so the first six
+        are I - Ad(T), taken about the pivot."""
+        twist, bracket, about_pivot = self.twist, np.zeros((6, 6)), np.eye(6, 7)
+        bracket[:3, :3] = bracket[3:, 3:] = _hat(twist[:3])
+        bracket[3:, :3], about_pivot[3:, :3] = _hat(twist[3:]), _hat(self.pivot)
+        twists = about_pivot - _exp(bracket, self.values) @ about_pivot
+        twists[..., 6] = twist
+        return twists
+
+
+@inlined
+def twist_jacobian(point: Triple, gradient: Triple) -> tuple[float, ...]:
+    """A residual's six derivatives by a twist that moves `point`, from its `gradient` there."""
+    (x, y, z), (gx, gy, gz) = point, gradient
+    return y * gz - z * gy, z * gx - x * gz, x * gy - y * gx, gx, gy, gz
+
+
+def twist_jacobians(points: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """[N, R, 6]: `twist_jacobian` for points [N, 3] that have R residuals each [N, R, 3]."""
+    plain = twist_jacobian.py_func  # type: ignore[attr-defined]
+    return np.array(plain(points.T, gradients.T)).T
+
+
+@inlined
+def rotate(poses: np.ndarray, k: int, p: Triple) -> Triple:
+    return (
+        poses[k, 0, 0] * p[0] + poses[k, 0, 1] * p[1] + poses[k, 0, 2] * p[2],
+        poses[k, 1, 0] * p[0] + poses[k, 1, 1] * p[1] + poses[k, 1, 2] * p[2],
+        poses[k, 2, 0] * p[0] + poses[k, 2, 1] * p[1] + poses[k, 2, 2] * p[2],
+    )
+
+
+@inlined
+def transform(poses: np.ndarray, k: int, p: Triple) -> Triple:
+    x, y, z = rotate(poses, k, p)
+    return x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
+
+
+def _hat(vector: np.ndarray) -> np.ndarray:
+    x, y, z = vector.tolist()
+    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+
+
+def _exp(generator: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """exp(value * G) for each value, by Rodrigues' formula. A hinge's G^3 = -G, a slider's is 0."""
+    square = generator @ generator
+    powers = np.array([np.eye(len(generator)), generator, square, square @ generator])
+    factors = np.array([np.ones(len(values)), values, 1 - np.cos(values), values - np.sin(values)])
+    return (factors.T @ powers.reshape(4, -1)).reshape(-1, *generator.shape)
 
 
 def world_from_parts(joints: Sequence[Joint], views: int) -> np.ndarray:
@@ -53,14 +112,14 @@ def world_from_parts(joints: Sequence[Joint], views: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class MovingPart:
-    """Tracks give a joint's values only up to a shift for each stretch of views that they link."""
+    """Tracks give a joint's values only up to an offset for each segment of linked views."""
 
     joint: Joint
-    points: np.ndarray  # [N, 3], tracked in the main stretch, in the part's frame
-    segments: np.ndarray  # [V]: equal for views that are linked; 0 in the main stretch
+    points: np.ndarray  # [N, 3], tracked in the main segment, in the part's frame
+    segments: np.ndarray  # [V]: equal for views that are linked; 0 in the main segment
     axis_error_deg: float  # one standard deviation, from the tracks' noise alone
     pivot_error: float
-    is_tracked: bool = True  # else all is from outlines, and the points are those of a box
+    is_tracked: bool = True  # else all is from silhouettes, and the points are those of a box
 
 
 def carried_by(joints: Sequence[Joint], part: int) -> np.ndarray:

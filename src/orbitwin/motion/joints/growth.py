@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import unit
 from orbitwin.motion.tracks import Tracks
-from orbitwin.motion.triangulation import adjust, still, triangulate
+from orbitwin.motion.triangulation import adjust, fixed_joint, triangulate
 
 NOISE = 0.8  # pixels
 WINDOW = 5  # views
@@ -36,7 +36,7 @@ class Grower:
         at_rest = triangulate(
             self.tracks,
             lasting,
-            still(len(self.tracks.centres)),
+            fixed_joint(len(self.tracks.centres)),
             (first, first + WINDOW),
             self.centre,
         )
@@ -67,7 +67,8 @@ class Grower:
                 ramp * (0.06 if is_hinge else 0.01),
             )
             for noise in 10 * NOISE, 1.5 * NOISE:
-                joint, state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12)
+                state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12)
+                joint = state.joint
             fits.append((state.cost(NOISE).sum(), joint, chosen[state.error < NOISE]))
         _, joint, fitting = min(fits, key=lambda fit: fit[0])
         return (joint, fitting) if len(fitting) >= max(_LEAST_TRACKS, 0.4 * len(chosen)) else None
@@ -86,7 +87,8 @@ class Grower:
             ),
         )
         for noise in 4 * NOISE, 1.5 * NOISE:
-            joint, state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12, True)
+            state = adjust(self.tracks, chosen, joint, span, self.centre, noise, 12, True)
+            joint = state.joint
         fitting = chosen[state.error < NOISE]
         return (joint, fitting) if len(fitting) >= _LEAST_TRACKS else None
 
@@ -98,7 +100,7 @@ class Grower:
             if len(inliers) < _LEAST_TRACKS:
                 return joint, inliers
             whole = (low, high) == (0, views)
-            joint, _ = adjust(
+            joint = adjust(
                 self.tracks,
                 inliers,
                 joint,
@@ -107,7 +109,7 @@ class Grower:
                 NOISE,
                 15 if whole else 3,
                 self.hold_axis,
-            )
+            ).joint
             if whole:
                 return joint, inliers
             if low > 0:
@@ -122,7 +124,9 @@ class Grower:
     ) -> tuple[np.ndarray, np.ndarray]:
         """The tracks that surely move with the part; and all that could, as far as is known."""
         state = triangulate(self.tracks, self.moving, joint, span, self.centre)
-        at_rest = triangulate(self.tracks, self.moving, still(len(joint.values)), span, self.centre)
+        at_rest = triangulate(
+            self.tracks, self.moving, fixed_joint(len(joint.values)), span, self.centre
+        )
         fits = (state.count >= 2) & (state.error < 1.5 * NOISE)
         constraints = state.points[fits & np.isin(self.moving, inliers)]
         fits[fits] = (

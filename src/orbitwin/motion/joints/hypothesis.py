@@ -10,7 +10,7 @@ from orbitwin.geometry.kinematics import Joint, MovingPart
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints.growth import NOISE, WINDOW, Grower
 from orbitwin.motion.tracks import Tracks
-from orbitwin.motion.triangulation import Triangulated, adjust, damped, triangulate
+from orbitwin.motion.triangulation import Triangulated, adjust, triangulate
 
 LEAST_LINKS = 3
 _ON_PART = 0.08  # of the object's longest side
@@ -33,7 +33,7 @@ class Hypothesis:
     def refitted(self, tracks: Tracks, centre: np.ndarray, noise: float = NOISE) -> "Hypothesis":
         span = 0, len(tracks.centres)
         return replace(
-            self, joint=adjust(tracks, self.inliers, self.joint, span, centre, noise, 25)[0]
+            self, joint=adjust(tracks, self.inliers, self.joint, span, centre, noise, 25).joint
         )
 
     def merged(self, other: "Hypothesis", tracks: Tracks, centre: np.ndarray) -> "Hypothesis":
@@ -96,7 +96,9 @@ class Hypothesis:
         pivot = joint.pivot + (middle - joint.pivot) @ joint.axis * joint.axis
         joint = replace(joint, pivot=pivot if joint.is_hinge else middle)
         state = replace(self, joint=joint).explained(tracks, centre, NOISE)
-        spread = np.median(state.error) ** 2 * np.linalg.inv(damped(state.normal, 0))
+        spread = np.median(state.error) ** 2 * np.linalg.inv(
+            state.normal + np.eye(len(state.normal))
+        )
         across = np.eye(3) - np.outer(joint.axis, joint.axis)
         axis_error, pivot_error = (
             float(np.sqrt(abs(np.trace(across @ spread[k : k + 3, k : k + 3] @ across))))

@@ -15,9 +15,8 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
-from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
+from orbitwin.geometry.kinematics import Joint, carried_by, rotate, transform, world_from_parts
 from orbitwin.geometry.transforms import axes_around, transform_each, unit
-from orbitwin.motion.triangulation import turned
 from orbitwin.motion.viterbi import cheapest_path
 from orbitwin.runtime.threads import f32, in_parallel, kernel
 from orbitwin.sdf import neus
@@ -211,9 +210,8 @@ def _score(
     sums = np.zeros((3, len(walls), len(poses)))
     for k in range(len(poses)):
         for n in range(len(points)):
-            x, y, z = turned(poses, k, (points[n, 0], points[n, 1], points[n, 2]))
-            x, y, z = x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
-            ax, ay, az = turned(poses, k, (points[n, 3], points[n, 4], points[n, 5]))
+            x, y, z = transform(poses, k, (points[n, 0], points[n, 1], points[n, 2]))
+            ax, ay, az = rotate(poses, k, (points[n, 3], points[n, 4], points[n, 5]))
             facing = -(ax * x + ay * y + az * z)
             pixels = facing * lens[0] * lens[1] / (z * z * z)
             u, v = lens[0] * x / z + lens[2], lens[1] * y / z + lens[3]

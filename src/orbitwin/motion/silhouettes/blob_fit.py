@@ -9,10 +9,10 @@ from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import solve
 from scipy.spatial import KDTree
 
 from orbitwin.geometry.kinematics import Joint
+from orbitwin.geometry.least_squares import damped_step, minimise
 from orbitwin.motion.silhouettes.blobs import POSE, SHAPE, Blobs, Outline, Pose
 from orbitwin.runtime.threads import in_parallel
 
@@ -53,16 +53,18 @@ class _Path:
 
 def settled(blobs: Blobs, pose: Pose, outline: Outline) -> tuple[float, Pose]:
     """The nearest best pose, and its cost. The loss is wide at first, to reach further."""
-    for step in range(_POSE_STEPS):
-        wide = replace(outline, noise=outline.noise * max(4 - step, 1))
-        rows = wide.compared(blobs, pose)[1][:, : 1 + POSE]
+
+    def compared(pose: Pose, width: int) -> tuple[float, Pose, int, np.ndarray]:
+        cost, rows, _ = replace(outline, noise=outline.noise * width).compared(blobs, pose)
+        return cost, pose, width, rows[:, : 1 + POSE]
+
+    def step(state: tuple[float, Pose, int, np.ndarray], damping: float) -> tuple:
+        _, pose, width, rows = state
         products = rows.T @ rows
-        damping = 0.3 * (outline.noise / wide.noise) ** 2 * np.eye(POSE)
-        change = -np.linalg.solve(products[1:, 1:] + damping, products[1:, 0])
-        pose = pose.stepped(1.3 * change)
-        if step > 3 and np.abs(change).max() < 2e-3:
-            break
-    return outline.compared(blobs, pose)[0], pose
+        change = damped_step(products[1:, 1:], products[1:, 0], damping, 0.3 / width**2)
+        return compared(pose.stepped(1.3 * change), max(width - 1, 1))
+
+    return minimise(compared(pose, 4), lambda state: state[0], step, _POSE_STEPS, 0)[:2]
 
 
 def followed(
@@ -106,19 +108,20 @@ def _extended(blobs: Blobs, paths: list[_Path], moved: np.ndarray, outline: Outl
 
 def adjusted(fitted: Fitted, outlines: Sequence[Outline], times: np.ndarray, steps: int) -> Fitted:
     """Damped Gauss-Newton over every pose and blob. Frames that were lost have little say."""
-    blobs, poses, costs, views = fitted.blobs, fitted.poses, fitted.costs, len(outlines)
-    priors, rest = _shape_priors(blobs)
+    views, (priors, rest) = len(outlines), _shape_priors(fitted.blobs)
     gaps = np.diff(times) / np.median(np.diff(times))
     speeds = sparse.diags_array([-1 / gaps, 1 / gaps], offsets=[0, 1], shape=(views - 1, views))
     jerks = sparse.kron(speeds.tocsr()[1:] - speeds.tocsr()[:-1], np.diag(np.sqrt(_JERK)))
-    damping = np.concatenate(
-        [np.full(POSE * views, 0.05), np.tile([3, 3, 3, 0.01, 0.01], len(blobs.parts))]
+    floor = np.concatenate(
+        [np.full(POSE * views, 0.05), np.tile([3, 3, 3, 0.01, 0.01], len(fitted.blobs.parts))]
     )
-    for step in range(steps + 1):
-        found = _compared(blobs, poses, outlines)
-        costs = np.array([cost for cost, _, _ in found])
-        if step == steps:
-            break
+
+    def compared(blobs: Blobs, poses: list[Pose]) -> tuple[Fitted, list]:
+        found = list(in_parallel(lambda k: outlines[k].compared(blobs, poses[k]), range(views)))
+        return Fitted(blobs, poses, np.array([cost for cost, _, _ in found])), found
+
+    def step(state: tuple[Fitted, list], damping: float) -> tuple[Fitted, list]:
+        blobs, poses, costs, found = state[0].blobs, state[0].poses, state[0].costs, state[1]
         says = np.minimum(1.5 * np.median(costs) / np.maximum(costs, 1e-9), 1) ** 1.5
         rows = np.concatenate([say * own for say, (_, own, _) in zip(says, found, strict=True)])
         starts = np.concatenate(
@@ -130,28 +133,22 @@ def adjusted(fitted: Fitted, outlines: Sequence[Outline], times: np.ndarray, ste
         columns = np.hstack([starts[:, :1] + np.arange(POSE), starts[:, 1:] + np.arange(SHAPE)])
         slopes = sparse.csr_array(
             (rows[:, 1:].ravel(), columns.ravel(), (POSE + SHAPE) * np.arange(len(rows) + 1)),
-            (len(rows), len(damping)),
+            (len(rows), len(floor)),
         )
         slopes = sparse.vstack([slopes, sparse.block_diag([jerks, priors])]).tocsr()
         travelled = np.cumsum([np.zeros(POSE), *(b.since(a) for a, b in pairwise(poses))], 0)
         residuals = np.concatenate(
             [rows[:, 0], jerks @ travelled.ravel(), priors @ (blobs.table - rest).ravel()]
         )
-        change = -1.4 * solve(
-            (slopes.T @ slopes).toarray() + np.diag(damping), slopes.T @ residuals, assume_a="pos"
+        normal = (slopes.T @ slopes).toarray()
+        change = 1.4 * damped_step(normal, slopes.T @ residuals, damping, floor)
+        return compared(
+            replace(blobs, table=blobs.table + change[POSE * views :].reshape(-1, SHAPE)),
+            list(map(Pose.stepped, poses, change[: POSE * views].reshape(-1, POSE))),
         )
-        poses = [
-            pose.stepped(own)
-            for pose, own in zip(poses, change[: POSE * views].reshape(-1, POSE), strict=True)
-        ]
-        blobs = replace(blobs, table=blobs.table + change[POSE * views :].reshape(-1, SHAPE))
-    return Fitted(blobs, poses, costs)
 
-
-def _compared(
-    blobs: Blobs, poses: Sequence[Pose], outlines: Sequence[Outline]
-) -> list[tuple[float, np.ndarray, np.ndarray]]:
-    return list(in_parallel(lambda k: outlines[k].compared(blobs, poses[k]), range(len(poses))))
+    start = compared(fitted.blobs, fitted.poses)
+    return minimise(start, lambda state: state[0].costs.sum(), step, steps, 0, 0)[0]
 
 
 def _shape_priors(blobs: Blobs) -> tuple[sparse.csr_array, np.ndarray]:

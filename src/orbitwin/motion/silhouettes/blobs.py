@@ -12,6 +12,7 @@ import numpy as np
 from scipy import ndimage
 
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import twist_jacobian
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import compose, unit
 from orbitwin.runtime.threads import kernel
@@ -202,9 +203,8 @@ def _rows(
             rows[n, 0] -= scale * reach
             rows[n, 11], rows[n, 12] = -scale * wide / reach, -scale * thick / reach
         gx, gy, gz = -scale * gx, -scale * gy, -scale * gz
-        x, y, z = arms[k, 0], arms[k, 1], arms[k, 2]
-        rows[n, 1], rows[n, 2], rows[n, 3] = y * gz - z * gy, z * gx - x * gz, x * gy - y * gx
-        rows[n, 4], rows[n, 5], rows[n, 6] = gx, gy, gz
+        by_twist = twist_jacobian((arms[k, 0], arms[k, 1], arms[k, 2]), (gx, gy, gz))
+        rows[n, 1], rows[n, 2], rows[n, 3], rows[n, 4], rows[n, 5], rows[n, 6] = by_twist
         rows[n, 7] = parts[k] * (rows[n, 1] * nx + rows[n, 2] * ny + rows[n, 3] * nz)
         cos, sin = np.cos(angle * parts[k]), np.sin(angle * parts[k])
         x = gx * rotation[0, 0] + gy * rotation[1, 0] + gz * rotation[2, 0]
