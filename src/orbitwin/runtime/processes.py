@@ -6,6 +6,7 @@ result pass as files in a scratch folder, and progress as lines on standard outp
 """
 
 import itertools
+import os
 import signal
 import subprocess
 import sys
@@ -21,6 +22,9 @@ Value = TypeVar("Value")
 
 _REQUEST, _RESULT, _REFUSAL = "request.npz", "result.npz", "refusal.npz"
 _STEP = "step\t"  # tells our lines from what a library prints
+_THREAD_LIMITS = (
+    "ORBITWIN_THREADS OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS OPENCV_FOR_THREADS_NUM"
+)
 
 
 def run_child(module: str, request: object, kind: type[Value]) -> Value:
@@ -63,6 +67,11 @@ def describe_exit(status: int, log: str) -> str:
         ending = f"crashed with signal {-status}, {signal.strsignal(-status)}"
     last_line = log.strip().rpartition("\n")[2][-300:]
     return f"{ending} ({last_line})." if last_line else f"{ending}."
+
+
+def limit_threads(count: int) -> dict[str, str]:
+    """The environment for a child in which every library keeps to `count` threads."""
+    return os.environ | dict.fromkeys(_THREAD_LIMITS.split(), str(count))
 
 
 def serve(function: Callable[[Value], object], kind: type[Value]) -> None:

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,11 +16,8 @@ import psutil
 
 from orbitwin.capture.photos import photo_paths
 from orbitwin.runtime import publishing, store
-from orbitwin.runtime.processes import describe_exit
+from orbitwin.runtime.processes import describe_exit, limit_threads
 
-_THREAD_LIMITS = (
-    "ORBITWIN_THREADS OMP_NUM_THREADS OPENBLAS_NUM_THREADS MKL_NUM_THREADS OPENCV_FOR_THREADS_NUM"
-)
 _SETTLED = "done", "partial", "stopped", "refused"  # another try would end the same way
 
 
@@ -101,7 +97,7 @@ class Task:
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                env=os.environ | dict.fromkeys(_THREAD_LIMITS.split(), str(self.threads)),
+                env=limit_threads(self.threads),
             ) as child,
         ):
             try:
