@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo quick test lint
 
 demo: .venv/installed
 	$(BIN)/orbitwin demo -o runs/demo
+
+quick: .venv/installed
+	$(BIN)/pytest tests/unit
 
 test: .venv/installed
 	$(BIN)/pytest

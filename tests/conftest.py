@@ -2,7 +2,10 @@ import json
 import os
 import signal
 import sys
+import tarfile
+from pathlib import Path
 
+import cabinet
 import numpy as np
 import pytest
 import trimesh
@@ -65,6 +68,24 @@ def chest_out(tmp_path_factory, chest):
     film.write_video(*chest, folder / 'chest <&"é>.mp4')
     orbitwin.scan(folder / 'chest <&"é>.mp4', folder / "first", quality="preview", size=0.3)
     return (folder / "first").rename(folder / "moved é")
+
+
+@pytest.fixture(scope="session")
+def cabinet_out(tmp_path_factory):
+    """A scan's folder with no scan behind it, and so with no stages. It has been moved since."""
+    cabinet.write_folder(out := tmp_path_factory.mktemp("cabinet") / "first")
+    return out.rename(out.with_name("moved <é>"))
+
+
+@pytest.fixture
+def old_out(tmp_path):
+    """What version 0.3.0 wrote for a small video of the robot, in which it saw a hinge.
+
+    To keep it small, report.html, most images and the later stages are left out.
+    """
+    with tarfile.open(Path(__file__).with_name("format1.tar.xz")) as archive:
+        archive.extractall(tmp_path / "old", filter="data")
+    return tmp_path / "old"
 
 
 @pytest.fixture(scope="session")

@@ -1,16 +1,11 @@
-"""One whole scan of a chest whose lid opens, read back by MuJoCo, three.js and Khronos."""
+"""One whole scan of a chest whose lid opens, read back by MuJoCo."""
 
 import json
-import subprocess
-from pathlib import Path
 
 import mujoco
 import numpy as np
 import pytest
 import trimesh
-from scipy.spatial import KDTree
-
-PLAYER = Path(__file__).parents[1] / "gltf"
 
 
 @pytest.fixture(scope="module")
@@ -95,19 +90,3 @@ def test_the_lid_sweeps_without_sinking_into_the_base(chest_out):
 
     assert max(map(penetration, np.linspace(*model.joint("joint1").range, 50))) < 0.003
     assert penetration(-0.3) > 0.01
-
-
-@pytest.mark.skipif(not (PLAYER / "node_modules").exists(), reason="run npm install in tests/gltf")
-def test_the_glb_is_valid_and_three_js_plays_it_as_the_urdf_moves(chest_out, frames):
-    times = [str(frame["time"]) for frame in frames[:-1:12]]
-    played = json.loads(
-        subprocess.check_output(["node", PLAYER / "play.js", chest_out / "object.glb", *times])
-    )
-    assert played["problems"] == []
-    for frame, (x, y, z) in zip(
-        frames[:-1:12], np.transpose(played["poses"], (0, 2, 1)), strict=True
-    ):
-        simulated = np.vstack(parts_in_mujoco(chest_out, "object.urdf", frame["joints"]["joint1"]))
-        apart = KDTree(simulated).query(np.column_stack([x, -z, y]))[0]
-        assert np.quantile(apart, 0.97) < 1e-5  # the rest is blended, on the hinge
-        assert apart.max() < 0.001

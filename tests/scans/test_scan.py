@@ -8,9 +8,12 @@ import pytest
 import trimesh
 from PIL import Image
 from scipy.spatial import KDTree
+from skimage.measure import marching_cubes
 
 import orbitwin
 from orbitwin.apps.synthetic import film
+from orbitwin.capture.source import Frame
+from orbitwin.io.nerfstudio import write_transforms
 
 
 @pytest.fixture(scope="module")
@@ -102,14 +105,49 @@ def test_the_report_gives_the_box_and_opens_offline(robot_scan, truth_from_objec
     assert page.count("<img") == page.count('<img src="data:image/jpeg') > 20
 
 
-def test_a_rerun_in_a_moved_folder_redoes_only_what_is_missing(robot_scan, robot_video, tmp_path):
+def test_a_real_scan_against_its_truth_beside_one_that_failed(
+    robot_scan, robot, walk, tmp_path, command
+):
+    places = np.moveaxis(np.mgrid[-0.5:0.5:0.01, -0.3:0.3:0.01, -0.05:1.1:0.01], 0, -1)
+    vertices, faces = marching_cubes(robot.distance(places), 0)[:2]
+    for name in robot_scan.out.name, "failed":
+        trimesh.Trimesh(0.01 * vertices + places[0, 0, 0], faces).export(tmp_path / f"{name}.ply")
+    write_transforms([Frame(k, 0.0) for k in range(len(walk))], walk, None, tmp_path / "true.json")
+    (tmp_path / "masks").mkdir()
+    for k in range(6):
+        Image.fromarray(film.shoot(robot, walk[k]).mask).save(tmp_path / f"masks/{k}.png")
+    (tmp_path / "failed").mkdir()
+    (tmp_path / "failed/report.json").write_text('{"format": 1, "status": "failed"}')
+
+    status, words = command(
+        "evaluate",
+        robot_scan.out,
+        tmp_path / "failed",
+        "--mesh",
+        tmp_path / "{name}.ply",
+        "--masks",
+        tmp_path / "masks",
+        "--cameras",
+        tmp_path / "true.json",
+    )
+
+    scores = json.loads(words)["summary"]
+    assert (status, scores["ap@0.5"], scores["ap@0.7"]) == (0, 0.5, 0.5)
+    assert scores["chamfer"] < 0.008
+    assert scores["mask_iou"] > 0.94
+
+
+def test_a_rerun_in_a_moved_folder_redoes_only_a_damaged_stage(robot_scan, robot_video, tmp_path):
+    def written():
+        return {path: path.stat().st_mtime_ns for path in moved.glob("stages/*.npz")}
+
     moved = shutil.copytree(robot_scan.out, tmp_path / "moved")
-    (moved / "stages" / "texture.npz").unlink()
-    (moved / "notes.txt").write_text("mine")
+    (last := max(written(), key=written().get)).write_bytes(b"")
+    before = written()
     again = orbitwin.scan(robot_video, moved, quality="preview")
-    assert [stage for stage, seconds in again.seconds.items() if seconds] == ["texture", "export"]
-    assert again.transforms.read_text() == robot_scan.transforms.read_text()
-    assert (moved / "notes.txt").read_text() == "mine"
+    assert [path for path, time in written().items() if time != before[path]] == [last]
+    for name in "object.glb", "transforms.json":
+        assert (again.out / name).read_bytes() == (robot_scan.out / name).read_bytes()
 
 
 @pytest.mark.parametrize("segmenter", ["ncut", "transformer"])
@@ -122,6 +160,8 @@ def test_stopping_after_discovery_gives_the_box_and_no_model(
     )
     assert result.model is None
     assert not (out / "masks").exists()
+    assert (out / "previous/object.glb").read_bytes() == robot_scan.model.read_bytes()
+    assert len(trimesh.load(out / "cloud.ply").vertices) > 500
     boxes = [
         json.loads((folder / "report.json").read_text())["box"] for folder in (out, robot_scan.out)
     ]

@@ -15,14 +15,6 @@ from ray.cluster_utils import Cluster
 
 import orbitwin
 from orbitwin.apps.batch.captures import find_captures
-from orbitwin.apps.synthetic import film
-
-
-@pytest.fixture(scope="module")
-def clip(tmp_path_factory, robot):
-    path = tmp_path_factory.mktemp("clip") / "clip.mp4"
-    film.write_video(robot, film.walk_round(10, (128, 96), 60), path)
-    return path
 
 
 def collection(tmp_path, clip, *names):
@@ -66,6 +58,8 @@ def test_which_files_and_folders_are_captures(tmp_path):
         *(f"e/{k}.heic" for k in range(8)),
         "old/stages/orbitwin.lock",
         "old/images/0.jpg",
+        "new/.orbitwin/orbitwin.lock",
+        "new/images/0.jpg",
     ]:
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
@@ -113,6 +107,24 @@ def test_failures_do_not_stop_the_rest_and_a_rerun_does_only_what_is_missing(
     ]
     page = (out / "index.html").read_text(encoding="utf-8")
     assert '<a href="./scans/good%20%3Cb%3E%23%C3%A9/report.html">good &lt;b&gt;#é</a>' in page
+
+
+def test_a_refusal_leaves_the_model_and_a_success_moves_it_to_previous(tmp_path, clip, old_out):
+    folder, out = collection(tmp_path, clip), tmp_path / "out"
+    (folder / "a").mkdir()
+    Image.new("RGB", (99, 99)).save(folder / "a/1.jpg")
+    orbitwin.batch(folder, out)
+    shutil.rmtree(out / "scans/a")
+    model = (shutil.copytree(old_out, out / "scans/a") / "object.glb").read_bytes()
+    for kept in False, True:
+        assert [(o.status, o.kept) for o in orbitwin.batch(folder, out)] == [("refused", kept)]
+        row = json.loads((out / "summary.jsonl").read_text())
+        assert (row["out"], "triangles" in row) == ("scans/a/failed", False)
+        assert (out / "scans/a/object.glb").read_bytes() == model
+    shutil.rmtree(folder / "a")
+    shutil.copy(clip, folder / "a.mp4")
+    assert orbitwin.batch(folder, out, until="frames")[0].status == "stopped"
+    assert (out / "scans/a/previous/object.glb").read_bytes() == model
 
 
 def test_a_batch_leaves_other_folders_alone(tmp_path, clip):

@@ -7,18 +7,22 @@ import signal
 import subprocess
 import sys
 
+import cabinet
 import numpy as np
 import psutil
 import pytest
+import trimesh
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+
+from orbitwin.apps.view import serving
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
 @pytest.fixture
-def served(chest_out):
-    command = [sys.executable, "-m", "orbitwin", "view", chest_out, "--no-browser"]
+def served(cabinet_out):
+    command = [sys.executable, "-m", "orbitwin", "view", cabinet_out, "--no-browser"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         yield (
             server.pid,
@@ -49,6 +53,21 @@ def lid_height(page):
     pytest.fail("The page never showed the lid.")
 
 
+def test_a_frame_poses_the_hinge_the_slider_and_the_chain(cabinet_out):
+    with serving(cabinet_out, 8080) as viewer:
+        viewer._show(5)
+        for part, handle in enumerate(viewer._parts):
+            pose = trimesh.transformations.quaternion_matrix(handle.wxyz)
+            pose[:3, 3] = handle.position / viewer._scale
+            np.testing.assert_allclose(pose, cabinet.true_pose(part, 5), atol=1e-4)
+        assert part == 3
+
+
+def test_a_folder_of_format_1_is_shown(old_out):
+    with serving(old_out, 8080) as viewer:
+        assert [len(viewer._parts), len(viewer._sliders), len(viewer._frustums)] == [2, 1, 28]
+
+
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium on PATH")
 def test_the_page_shows_the_model_and_its_slider_opens_the_lid(served, tmp_path):
     pid, address = served
@@ -71,7 +90,7 @@ def test_the_page_shows_the_model_and_its_slider_opens_the_lid(served, tmp_path)
         expect(page.get_by_text("joint1 (degrees)")).to_be_visible(timeout=60_000)
         page.get_by_role("checkbox", name="Box").uncheck()
         shut = lid_height(page)
-        frame, joint = page.get_by_role("textbox").all()[-2:]
+        frame, joint, _, _ = page.get_by_role("textbox").all()[-4:]
         joint.fill("70")
         page.wait_for_timeout(1500)
         assert lid_height(page) < shut - 25

@@ -1,21 +1,14 @@
 """Cases whose answers are known in closed form."""
 
-import json
-
 import numpy as np
 import pytest
 import trimesh
-from PIL import Image
 from scipy.spatial.transform import Rotation
-from skimage.measure import marching_cubes
 
 import orbitwin
 from orbitwin.apps.evaluation import measures, robots
-from orbitwin.apps.synthetic import film
-from orbitwin.capture.source import Frame
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import compose
-from orbitwin.io.nerfstudio import write_transforms
 
 URDF = """<robot name="r">
 <joint name="mount" type="fixed"><parent link="world"/><child link="a"/>
@@ -100,39 +93,7 @@ def test_joint_errors_in_a_chain(tmp_path):
     ]
 
 
-def test_a_real_scan_against_its_truth_beside_one_that_failed(
-    robot_scan, robot, walk, tmp_path, command
-):
-    places = np.moveaxis(np.mgrid[-0.5:0.5:0.01, -0.3:0.3:0.01, -0.05:1.1:0.01], 0, -1)
-    vertices, faces = marching_cubes(robot.distance(places), 0)[:2]
-    for name in robot_scan.out.name, "failed":
-        trimesh.Trimesh(0.01 * vertices + places[0, 0, 0], faces).export(tmp_path / f"{name}.ply")
-    write_transforms([Frame(k, 0.0) for k in range(len(walk))], walk, None, tmp_path / "true.json")
-    (tmp_path / "masks").mkdir()
-    for k in range(6):
-        Image.fromarray(film.shoot(robot, walk[k]).mask).save(tmp_path / f"masks/{k}.png")
-    (tmp_path / "failed").mkdir()
-    (tmp_path / "failed/report.json").write_text('{"format": 1, "status": "failed"}')
-
-    status, words = command(
-        "evaluate",
-        robot_scan.out,
-        tmp_path / "failed",
-        "--mesh",
-        tmp_path / "{name}.ply",
-        "--masks",
-        tmp_path / "masks",
-        "--cameras",
-        tmp_path / "true.json",
-    )
-
-    scores = json.loads(words)["summary"]
-    assert (status, scores["ap@0.5"], scores["ap@0.7"]) == (0, 0.5, 0.5)
-    assert scores["chamfer"] < 0.008
-    assert scores["mask_iou"] > 0.94
-
-
-def test_a_scan_agrees_with_its_own_files(chest_out):
+def test_a_scan_agrees_with_its_own_files(cabinet_out):
     own = {
         "urdf": "object.urdf",
         "cameras": "transforms.json",
@@ -140,12 +101,13 @@ def test_a_scan_agrees_with_its_own_files(chest_out):
         "masks": "masks",
         "mesh": "object.glb",
     }
-    (row,) = orbitwin.evaluate(chest_out, **{kind: chest_out / name for kind, name in own.items()})[
-        "scans"
-    ]
+    (row,) = orbitwin.evaluate(
+        cabinet_out, **{kind: cabinet_out / name for kind, name in own.items()}
+    )["scans"]
     assert [row[key] for key in ("box_iou", "mask_iou", "f@1%diagonal")] == pytest.approx(
         [1] * 3, abs=1e-3
     )
-    assert [row["joints"][0][key] for key in ("axis_deg", "pivot", "motion_rmse")] == pytest.approx(
-        [0] * 3, abs=1e-5
-    )
+    assert [joint["type"] for joint in row["joints"]] == ["revolute", "prismatic", "revolute"]
+    for joint in row["joints"]:
+        assert joint["true"] == joint["found"]
+        assert max(joint["axis_deg"], joint.get("pivot", 0), joint["motion_rmse"]) < 1e-5

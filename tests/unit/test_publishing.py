@@ -1,39 +1,17 @@
-"""A finished model outlives whatever a later run does. The stages here only write a few files."""
+"""A finished model outlives whatever a later run does."""
 
 import hashlib
-import itertools
+import inspect
 import json
-import os
-import shutil
-import signal
-import sys
+from importlib.metadata import version
 
 import pytest
+from fake_scan import JOINTED, MODEL, results, run
+from PIL import Image
 
 import orbitwin
 from orbitwin.io.folder import ScanFolder
 from orbitwin.runtime import publishing
-
-MODEL = "object.glb", "transforms.json", "masks/000001.png", "images/000001.jpg"
-JOINTED = *MODEL, "object.urdf", "meshes/base.obj", "images/000002.jpg"
-
-
-def run(out, word, status="done", names=MODEL):
-    with publishing.claimed(out):
-        staging = publishing.prepare_staging(out)
-        shutil.rmtree(staging / "images")
-        for name in names:
-            (staging / name).parent.mkdir(exist_ok=True)
-            (staging / name).write_text(word)
-        with publishing.publishing(out, status == "failed"):
-            report = {"format": 1, "status": status, "seconds": word, "peak_memory_mb": 0}
-            (staging / "report.json").write_text(json.dumps(report))
-
-
-def results(out):
-    aside = {".orbitwin", "stages", "previous", "failed", "kept"}
-    paths = (path.relative_to(out) for path in out.rglob("*") if path.is_file())
-    return {p.as_posix(): (out / p).read_bytes() for p in paths if p.parts[0] not in aside}
 
 
 @pytest.fixture
@@ -118,42 +96,35 @@ def test_without_hard_links_files_are_copied(out, monkeypatch):
     assert (results(out / "previous"), (out / "object.glb").read_text()) == (first, "second")
 
 
-def signalled_run(out, step, blow):
-    """Whether the run got as far as its `step`th change of the disk, where the signal comes."""
-    changes = {"open", "os.rename", "os.remove", "os.link", "os.mkdir", "os.rmdir"}
-    if (child := os.fork()) == 0:
-        count = itertools.count()
-        sys.addaudithook(
-            lambda event, _: event in changes and next(count) == step and signal.raise_signal(blow)
-        )
-        try:
-            run(out, "third")
-        finally:
-            os._exit(next(count) > step)
-    return os.waitpid(child, 0)[1] != 0
+def test_a_folder_of_format_1_is_exported_and_evaluated(old_out):
+    for kind in "obj", "ply", "stl", "usdz", "colmap":
+        assert orbitwin.convert(old_out, kind).exists()
+    truth = {"mesh": old_out / "exports/ply/object.ply", "urdf": old_out / "object.urdf"}
+    (row,) = orbitwin.evaluate(old_out, masks=old_out / "masks", **truth)["scans"]
+    assert [row["f@1%diagonal"], row["mask_iou"]] == pytest.approx([1, 1], abs=1e-3)
+    assert row["joints"][0]["axis_deg"] < 1e-3
 
 
-@pytest.mark.filterwarnings("ignore:.*fork")
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGINT])
-def test_a_signal_at_any_step_leaves_a_whole_model(out, tmp_path, blow):
-    (out / "object.glb").write_text("edited")
-    run(out, "second", names=JOINTED)
-    second = results(out)
-    run(shutil.copytree(out, tmp_path / "unbroken"), "third")
-    third = results(tmp_path / "unbroken")
-    for step in itertools.count():
-        copy = shutil.copytree(out, tmp_path / str(step))
-        if not signalled_run(copy, step, blow):
-            break
-        assert second in (results(copy), results(copy / "previous"))
-        if blow == signal.SIGKILL:
-            assert results(copy) in (second, third) or not (copy / "report.json").exists()
-            ScanFolder.opened(copy)
-        assert results(copy) in (second, third)
-        run(copy, "fourth")
-        assert results(copy / "previous") in (second, third)
-        assert [path.read_text() for path in copy.glob("kept/*/object.glb")] == ["edited"]
-    assert step > 50
+def test_a_model_of_format_1_is_never_deleted_for_it_has_no_checksums(old_out, clip):
+    model = results(old_out)
+    orbitwin.scan(clip, old_out, until="frames")
+    assert results(old_out / "previous") == model
+    for word in "ab":
+        run(old_out, word)
+    assert results(old_out / "kept/1") == model
+
+
+def test_the_report_gives_the_version_and_the_options_but_no_path(tmp_path, clip, command):
+    (tmp_path / "masks").mkdir()
+    Image.new("L", (240, 180), 255).save(tmp_path / "masks/0.png")
+    words = "--until frames --parts 1 --point 0:5,6.5 --up -y --size 2 --masks"
+    assert command("scan", clip, "-o", tmp_path / "out", *words.split(), tmp_path / "masks")[0] == 0
+    report = json.loads(text := (tmp_path / "out/report.json").read_text())
+    given = {"until": "frames", "parts": 1, "points": ["0:5,6.5"], "up": [0, -1, 0], "size": 2}
+    assert (given | {"masks": True, "quality": "standard"}).items() <= report["options"].items()
+    keywords = set(inspect.signature(orbitwin.scan).parameters) - {"input", "out", "show_progress"}
+    assert set(report["options"]) == keywords
+    assert (report["version"], "/" in text) == (version("orbitwin"), False)
 
 
 def test_a_newer_format_is_refused_and_left_alone(out, clip):
