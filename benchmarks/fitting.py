@@ -115,7 +115,7 @@ def twin_rays_a_second(parameters: Parameters, evidence: Evidence, device: str) 
         torch.tensor(own.values, device=device, requires_grad=True)
         for own in (parameters.field, parameters.view_colour, parameters.gains)
     )
-    constants, times = (step.softness, descent.BETA, step.phase), []
+    constants, times = (step.inv_s, descent.BETA, step.phase), []
     for _ in range(3):
         began = time.perf_counter()
         reference.render_loss(
@@ -144,7 +144,7 @@ def main() -> None:
     side = max(round(finest / 2 ** (len(options.steps) - 1) / BLOCK), 8) * BLOCK
     fit(32, [1], descend)  # compiles
     seconds, rays, parameters, evidence = fit(side, options.steps, descend)
-    values, skin = parameters.field.values, evidence.near.skin
+    values, skin = parameters.field.values, evidence.band.skin
     error = np.abs(values[..., 0] - radii(len(values)) + RADIUS * len(values)).flat[skin].mean()
     twin = twin_rays_a_second(parameters, evidence, options.device)
     print(f"the fit on {options.device}: {seconds:.1f} s, {rays / seconds:,.0f} rays a second")

@@ -1,4 +1,4 @@
-"""Small fields and rays, for the kernels on either device."""
+"""Small SDF grids and rays, for the kernels on either device."""
 
 import numpy as np
 import torch
@@ -45,8 +45,8 @@ def variable(array):
     return torch.tensor(array, dtype=torch.float64, requires_grad=True)
 
 
-def assert_close(gradient, twin):
-    expected = twin.grad.numpy()
+def assert_close(gradient, reference):
+    expected = reference.grad.numpy()
     assert np.abs(expected).max() > 0
     for channel in range(4):
         error = np.linalg.norm(gradient[..., channel] - expected[..., channel])

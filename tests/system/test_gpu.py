@@ -1,18 +1,37 @@
-"""The CUDA kernels, with no GPU."""
+"""What runs on a GPU. Without one, the kernels run in Numba's simulator."""
 
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import numba.cuda
+import pytest
+import torch
+
+from orbitwin.discovery.transformer import KEYS, PointTransformer
+
 HERE = Path(__file__).parent
-SIMULATED = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
 
 
-def test_the_kernels_pass_in_the_simulator():
-    command = [sys.executable, "-m", "pytest", "-q", HERE / "simulated_gpu.py"]
-    ended = subprocess.run(command, env=SIMULATED, capture_output=True, text=True)
-    assert "2 passed" in ended.stdout, ended.stdout
+def test_the_kernels_pass_on_a_card_or_else_in_the_simulator():
+    simulator = {} if numba.cuda.is_available() else {"NUMBA_ENABLE_CUDASIM": "1"}
+    command = [sys.executable, "-m", "pytest", "-q", "--noconftest", HERE / "cuda_checks.py"]
+    ended = subprocess.run(command, env=os.environ | simulator, capture_output=True, text=True)
+    assert ended.returncode == 0 and "3 passed" in ended.stdout, ended.stdout
+
+
+def test_the_transformer_computes_where_its_weights_are():
+    """PyTorch's `meta` device has no values, but like a GPU it refuses tensors of the CPU."""
+    device = "cuda" if torch.cuda.is_available() else "meta"
+    torch.manual_seed(0)
+    model = PointTransformer.load(None).requires_grad_(False)
+    inputs = 2 * torch.rand(5000, 3) - 1, torch.randn(5000, KEYS).half(), torch.randn(KEYS)
+    expected = model(*inputs)
+    logits = model.to(device)(*(tensor.to(device) for tensor in inputs))
+    assert logits.shape == expected.shape
+    if device == "cuda":
+        assert logits.cpu() == pytest.approx(expected, abs=1e-3)
 
 
 def test_the_fitting_benchmark_needs_no_more_than_a_bare_machine_has():

@@ -1,4 +1,4 @@
-"""Each fused kernel against its PyTorch twin, in value and gradient."""
+"""Each fused kernel against its PyTorch reference, in value and gradient."""
 
 import numpy as np
 import pytest
@@ -27,7 +27,7 @@ def test_rendering(rng, parts):
         0, 0.05, (*(np.array(field.values.shape[:3]) // VIEW_COLOUR_BLOCK + 2), 4)
     ).astype(np.float32)
     gains = rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32)
-    softness, phase = rng.uniform(1, 2), rng.random()
+    inv_s, phase = rng.uniform(1, 2), rng.random()
 
     fused = neus.render_loss(
         rays,
@@ -37,21 +37,21 @@ def test_rendering(rng, parts):
         near.clearance,
         view_colour,
         gains,
-        softness,
+        inv_s,
         0.1,
         0.5,
         phase,
     )
-    values, sheen_twin, gains_twin = map(variable, (field.values, view_colour, gains))
+    values, view_variable, gain_variable = map(variable, (field.values, view_colour, gains))
     loss = 0.5 * reference.render_loss(
-        rays, batch, values, field.bounds, sheen_twin, gains_twin, softness, 0.1, phase
+        rays, batch, values, field.bounds, view_variable, gain_variable, inv_s, 0.1, phase
     )
     loss.backward()
 
     assert fused.loss == pytest.approx(loss.item(), rel=1e-4)
     assert_close(scattered(fused.field_records, field.values), values)
-    assert_close(scattered(fused.view_records, view_colour), sheen_twin)
-    assert_close(fused.gain_gradient, gains_twin)
+    assert_close(scattered(fused.view_records, view_colour), view_variable)
+    assert_close(fused.gain_gradient, gain_variable)
 
 
 def test_smoothness(rng):

@@ -21,8 +21,8 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import axes_around
 
-KEYS, WIDTH, HEADS, LAYERS = 384, 96, 6, 2
-LATTICE = 128
+KEYS, WIDTH, HEADS, LAYERS = 384, 96, 6, 2  # KEYS: the size of a DINOv2 key
+LATTICE = 128  # steps across [-1, 1], the finest that the positional encoding resolves
 _CHUNK = 4096  # points at a time, to stay in the processor's cache
 
 
@@ -40,11 +40,8 @@ class _Block(nn.Module):
         )
 
     def forward(self, chunks: list[Tensor]) -> list[Tensor]:
-        normed, products, totals = (
-            [self.norm(chunk) for chunk in chunks],
-            torch.zeros(1),
-            torch.zeros(1),
-        )
+        normed = [self.norm(chunk) for chunk in chunks]
+        products = totals = chunks[0].new_zeros(1)
         for chunk in normed:
             keys, values = self.key_value(chunk).chunk(2, 1)
             keys = nn.functional.elu(keys) + 1
@@ -52,8 +49,8 @@ class _Block(nn.Module):
         # With zeros between the heads, all six are one product of matrices.
         table = torch.cat([products * self.same_head, totals[:, None] * self.same_head], 1)
         results = []
-        for chunk, own in zip(chunks, normed, strict=True):
-            sums, weights = ((nn.functional.elu(self.query(own)) + 1) @ table).chunk(2, 1)
+        for chunk, normal in zip(chunks, normed, strict=True):
+            sums, weights = ((nn.functional.elu(self.query(normal)) + 1) @ table).chunk(2, 1)
             chunk = chunk + self.mix(sums / (weights + 1e-6))
             results.append(chunk + self.mlp(chunk))
         return results
@@ -95,7 +92,7 @@ class PointTransformer(nn.Module):
         with torch.inference_mode():
             inputs = upright_places(points, cameras), keys, summary.astype(np.float32)
             device = self.embed.weight.device
-            return self(*(torch.from_numpy(own).to(device) for own in inputs)).cpu().numpy() > 0
+            return self(*(torch.from_numpy(array).to(device) for array in inputs)).cpu().numpy() > 0
 
 
 def upright_places(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:

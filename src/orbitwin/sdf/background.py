@@ -9,13 +9,13 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime.threads import f32, kernel
-from orbitwin.sdf.contraction import colour_loss, contracted, trace
+from orbitwin.sdf.contraction import colour_loss, contract, trace
 from orbitwin.sdf.grid import Adam, scatter
 from orbitwin.vision import pictures
 from orbitwin.vision.stereo import DepthView
 
-_SIDE = 96
-_STEPS, _RAYS = 40, 16_000
+_SIDE = 96  # cells across the grid
+_STEPS, _RAYS = 40, 16_000  # few, since the grid starts from stereo
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Background:
     radius: float  # half the box's longest side
 
     def rays(self, camera: Camera) -> np.ndarray:
-        """[H, W, 6]: start and direction in the box's units. Rays start level with the box."""
+        """[H, W, 6]: start and direction in the box's units. Rays start at the box's near side."""
         directions = unit(camera.slopes() @ camera.world_from_camera[:3, :3].T.astype(f32))
         eye = ((camera.position - self.centre) / self.radius).astype(f32)
         start = np.maximum(-(directions @ eye) - 1, 0)
@@ -43,18 +43,20 @@ def fit_background(
 ) -> Background:
     """Fit to the pixels not `hidden` by the object, which is given at the depth maps' size."""
     background = Background(np.zeros((_SIDE, _SIDE, _SIDE, 4), f32), box.centre, box.size.max() / 2)
-    rays, colours, places = [], [], []
+    rays, colours, surfaces = [], [], []
     for view, covered in zip(views, hidden, strict=True):
         rays.append(background.rays(view.depth_camera)[~covered][::3])
         colours.append(pictures.shrunk(view.image, 2)[~covered][::3].astype(f32) / 255)
         points = (view.points()[~covered][::3] - background.centre.astype(f32)) / f32(
             background.radius
         )
-        places.append(np.where(view.depth[~covered][::3, None] > 0, points, 1e4 * rays[-1][:, 3:]))
+        surfaces.append(
+            np.where(view.depth[~covered][::3, None] > 0, points, 1e4 * rays[-1][:, 3:])
+        )
     all_rays, all_colours = np.concatenate(rays), np.concatenate(colours)
     if not len(all_rays):
         return background
-    _start(background.values, np.concatenate(places), all_colours)
+    _initialise(background.values, np.concatenate(surfaces), all_colours)
     adam = Adam.over(background.values, 0.01)
     for step in range(_STEPS):
         batch = np.sort(rng.integers(len(all_rays), size=_RAYS))
@@ -67,10 +69,10 @@ def fit_background(
 
 
 @kernel
-def _start(values: np.ndarray, points: np.ndarray, colours: np.ndarray) -> None:
-    """Opaque, and of their mean colour, where stereo found many points."""
+def _initialise(values: np.ndarray, points: np.ndarray, colours: np.ndarray) -> None:
+    """Make the cells that hold many of stereo's `points` opaque, in those points' mean colour."""
     for n in range(len(points)):
-        x, y, z = contracted(points[n, 0], points[n, 1], points[n, 2], len(values))
+        x, y, z = contract(points[n, 0], points[n, 1], points[n, 2], len(values))
         for corner in range(8):
             i, j, k = int(x) + (corner >> 2), int(y) + (corner >> 1 & 1), int(z) + (corner & 1)
             values[i, j, k, 0] += 1

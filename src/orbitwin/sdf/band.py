@@ -7,10 +7,10 @@ import numpy as np
 from orbitwin.runtime.threads import f32, kernel
 from orbitwin.sdf.grid import BLOCK
 
-WIDTH = 3.0  # voxels on each side; beyond it the field holds this distance
-_KEPT_LAYERS = 2
+WIDTH = 3.0  # voxels on each side; beyond it the SDF is clamped to this
+_KEPT_LAYERS = 2  # round the zero crossing keep their fitted values, unless those are far off
 _MOST_RINGS = 8  # blocks that a ray skips at once
-_FREE, _FIXED = 254, 255
+_FREE, _FIXED = 254, 255  # in place of a layer's number: outside the band, and not editable
 
 
 @dataclass(frozen=True)
@@ -22,35 +22,38 @@ class Band:
 
 
 def rebuild(values: np.ndarray, editable: np.ndarray, old: Band | None = None) -> Band:
-    """Find the band round the surface of `values`, and make true distances of its outer layers."""
+    """Find the band round the surface of `values`, and reinitialise the SDF in its outer layers.
+
+    The surface is looked for only in the `old` band, if there is one.
+    """
     flat = values.reshape(-1, 4)
     layers = np.where(editable, np.uint8(_FREE), np.uint8(_FIXED)).ravel()
     if old is None:
         values[~editable, 0] = WIDTH
     candidates = np.flatnonzero(editable).astype(np.int32) if old is None else old.cells
-    steps = np.array([values.shape[1] * values.shape[2], values.shape[2], 1])
-    _grow(flat, layers, candidates, steps)
+    strides = np.array([values.shape[1] * values.shape[2], values.shape[2], 1])
+    _redistance(flat, layers, candidates, strides)
     cells = np.flatnonzero(layers < _FREE).astype(np.int32)
     empty = np.ones(np.array(editable.shape) // BLOCK, bool)
-    inner, skin = _classify(flat, layers, cells, steps, empty)
+    inner, skin = _classify(flat, layers, cells, strides, empty)
     return Band(cells, inner, skin, _clearance(empty))
 
 
-def in_thin_walls(values: np.ndarray, near: Band) -> np.ndarray:
-    """Positions among the inner cells: those in a wall of one or two voxels."""
-    distance, thin = values.reshape(-1), np.zeros(len(near.skin), bool)
-    for step in values.shape[1] * values.shape[2], values.shape[2], 1:
-        # Clear on both sides, as the ridge between two pits is not.
+def in_thin_walls(values: np.ndarray, band: Band) -> np.ndarray:
+    """Indices into `band.inner` of the cells in a wall that is one or two voxels thick."""
+    distance, thin = values.reshape(-1), np.zeros(len(band.skin), bool)
+    for stride in values.shape[1] * values.shape[2], values.shape[2], 1:
+        # A wall has open space on both sides; the ridge between two pits has not.
         far_back, back, on, far_on = (
-            distance.take(4 * (near.skin + k * step), mode="clip") > 1.2 for k in (-3, -2, 2, 3)
+            distance.take(4 * (band.skin + k * stride), mode="clip") > 1.2 for k in (-3, -2, 2, 3)
         )
         thin |= (back & far_on) | (far_back & on)
-    places = np.searchsorted(near.inner, near.skin[thin])
-    return places[near.inner.take(places, mode="clip") == near.skin[thin]]
+    places = np.searchsorted(band.inner, band.skin[thin])
+    return places[band.inner.take(places, mode="clip") == band.skin[thin]]
 
 
 def _clearance(empty: np.ndarray) -> np.ndarray:
-    """Not by SciPy, which a bare GPU machine lacks."""
+    """A Chebyshev distance transform of the `empty` blocks, by repeated erosion."""
     rings, clear = np.zeros(empty.shape, np.uint8), empty.copy()
     for _ in range(_MOST_RINGS):
         for along in (clear.swapaxes(0, axis) for axis in range(3)):
@@ -61,13 +64,16 @@ def _clearance(empty: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: np.ndarray) -> None:
+def _redistance(
+    flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, strides: np.ndarray
+) -> None:
+    """March breadth first from the zero crossing, and number each cell's layer in `layers`."""
     queue, end = np.empty(len(layers), np.int32), 0
     for cell in candidates:
         inside, crossed = flat[cell, 0] < 0, False
-        for step in steps:
-            crossed |= ((flat[cell - step, 0] < 0) != inside) | (
-                (flat[cell + step, 0] < 0) != inside
+        for stride in strides:
+            crossed |= ((flat[cell - stride, 0] < 0) != inside) | (
+                (flat[cell + stride, 0] < 0) != inside
             )
         if crossed:
             flat[cell, 0] = min(max(flat[cell, 0], f32(-1)), f32(1))
@@ -78,14 +84,14 @@ def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: n
         parent = queue[head]
         head += 1
         for side in range(6):
-            cell = parent + steps[side >> 1] * (2 * (side & 1) - 1)
+            cell = parent + strides[side >> 1] * (2 * (side & 1) - 1)
             if layers[cell] != _FREE:
                 continue
             # The upwind solution of |grad f| = 1 from the neighbours that are settled.
             a, b, c = f32(9), f32(9), f32(9)
-            for step in steps:
+            for stride in strides:
                 near = f32(9)
-                for other in cell - step, cell + step:
+                for other in cell - stride, cell + stride:
                     if layers[other] < _FREE:
                         near = min(near, abs(flat[other, 0]))
                 a, b, c = min(a, near), min(b, max(a, near)), min(c, max(b, near))
@@ -97,14 +103,11 @@ def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: n
                 distance = (total + np.sqrt(max(total**2 - 3 * (a * a + b * b + c * c - 1), 0))) / 3
             if distance >= WIDTH:
                 continue
-            held = abs(flat[cell, 0])
-            if held >= WIDTH:
-                flat[cell, 1], flat[cell, 2], flat[cell, 3] = (
-                    flat[parent, 1],
-                    flat[parent, 2],
-                    flat[parent, 3],
-                )
-            if layers[parent] >= _KEPT_LAYERS or abs(held - distance) > 0.5 or held >= WIDTH:
+            current = abs(flat[cell, 0])
+            if current >= WIDTH:  # new to the band, so it has no colour yet
+                for channel in range(1, 4):
+                    flat[cell, channel] = flat[parent, channel]
+            if layers[parent] >= _KEPT_LAYERS or abs(current - distance) > 0.5 or current >= WIDTH:
                 flat[cell, 0] = -distance if flat[cell, 0] < 0 else distance
             layers[cell], queue[end] = layers[parent] + 1, cell
             end += 1
@@ -115,15 +118,16 @@ def _grow(flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, steps: n
 
 @kernel
 def _classify(
-    flat: np.ndarray, layers: np.ndarray, cells: np.ndarray, steps: np.ndarray, empty: np.ndarray
+    flat: np.ndarray, layers: np.ndarray, cells: np.ndarray, strides: np.ndarray, empty: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
+    """The band's `inner` and `skin` cells. Clears `empty` for each block that holds a cell."""
     inner, skin = np.empty_like(cells), np.empty_like(cells)
     inner_count, skin_count = 0, 0
-    plane, row = np.uint32(steps[0]), np.uint32(steps[1])
+    plane, row = np.uint32(strides[0]), np.uint32(strides[1])
     for cell in cells:
         deepest = 0
-        for step in steps:
-            deepest = max(deepest, layers[cell - step], layers[cell + step])
+        for stride in strides:
+            deepest = max(deepest, layers[cell - stride], layers[cell + stride])
         if deepest < _FREE:
             inner[inner_count] = cell
             inner_count += 1

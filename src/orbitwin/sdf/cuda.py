@@ -1,11 +1,10 @@
 """The fit's steps on an NVIDIA GPU: a thread for each ray, cell or point.
 
-The mathematics is the CPU kernels' own source, compiled again. Only `add` and `emit` have other
+The mathematics is the CPU kernels' source, compiled again. Only `add` and `emit` have other
 bodies. Their atomic sums come in no fixed order, so two runs differ by rounding.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -16,226 +15,158 @@ from numba import cuda
 from orbitwin.runtime.threads import f32
 from orbitwin.sdf import descent, grid, neus, regularisers
 from orbitwin.sdf.descent import Evidence, Parameters, Step
-from orbitwin.sdf.neus import MAX_SAMPLES, PATH, SAMPLE_WIDTH, TILE
+from orbitwin.sdf.neus import MAX_SAMPLES, PATH_WIDTH, SAMPLE_WIDTH, TILE
 from orbitwin.settings import MAX_PARTS
 
 _BLOCK = 64  # threads
-_LOSSES = 256  # sums that the threads share out, since all adding to one would queue
+_LEAST_BLOCKS = 128  # CUDA refuses an empty launch, and Numba warns of one smaller than this
+_LOSSES = 256  # partial sums of the loss, since threads that all add to one would queue
 
-_device: Callable[[Any], Any] = cuda.jit(device=True, fastmath=True)
-_launched: Callable[[Any], Any] = cuda.jit(fastmath=True)
+# Without fast maths, which would promise that nothing is infinite: a ray's far end may be.
+_device_function: Callable[[Any], Any] = cuda.jit(device=True)
+_kernel: Callable[[Any], Any] = cuda.jit
 
 
-@_device
+@_device_function
 def _add(sums: Any, row: int, channel: int, value: float) -> None:
     cuda.atomic.add(sums, (row, channel), value)
 
 
-@_device
-def _emit(sums: Any, _row: int, place: tuple[float, ...], gradient: tuple[float, ...]) -> None:
-    x, y, z = place
+@_device_function
+def _emit(sums: Any, _row: int, point: tuple[float, ...], gradient: tuple[float, ...]) -> None:
+    x, y, z = point
     for corner in range(8):
         i, j, k = int(x) + (corner >> 2), int(y) + (corner >> 1 & 1), int(z) + (corner & 1)
-        share = f32(1) - abs(x - f32(i))
-        share *= (f32(1) - abs(y - f32(j))) * (f32(1) - abs(z - f32(k)))
+        weight = f32(1) - abs(x - f32(i))
+        weight *= (f32(1) - abs(y - f32(j))) * (f32(1) - abs(z - f32(k)))
         for channel in range(4):
-            cuda.atomic.add(sums, (i, j, k, channel), share * gradient[channel])
+            cuda.atomic.add(sums, (i, j, k, channel), weight * gradient[channel])
 
 
 @cache
-def _on_device(piece: Any) -> Any:
-    """An `inlined` piece of a CPU kernel as a device function, with the pieces that it calls."""
-    if piece in (grid.add, grid.emit):
-        return _add if piece is grid.add else _emit
-    source, names = piece.py_func, dict(piece.py_func.__globals__)
+def _recompile(function: Any) -> Any:
+    """An `inlined` function of a CPU kernel as a device function, with those that it calls."""
+    if function in (grid.add, grid.emit):
+        return _add if function is grid.add else _emit
+    source, names = function.py_func, dict(function.py_func.__globals__)
     for name in source.__code__.co_names:
         if hasattr(names.get(name), "py_func"):
-            names[name] = _on_device(names[name])
-    return _device(FunctionType(source.__code__, names))
+            names[name] = _recompile(names[name])
+    return _device_function(FunctionType(source.__code__, names))
 
 
 _trace_ray, _smooth_cell, _constrain_point, _adam_cell = map(
-    _on_device,
+    _recompile,
     (neus.trace_ray, regularisers.smooth_cell, regularisers.constrain_point, grid.adam_cell),
 )
 
 
-@_launched
-def render(
-    batch: Any,
-    tiles: Any,
-    pixels: Any,
-    grid_from_pixel: Any,
-    values: Any,
-    bounds: Any,
-    clearance: Any,
-    view_colour: Any,
-    gains: Any,
-    constants: Any,
-    gradient: Any,
-    view_gradient: Any,
-    gain_gradient: Any,
-    losses: Any,
-) -> None:
+@_kernel
+def _render(count: int, inputs: Any, field: Any, view_colour: Any, gains: Any, losses: Any) -> None:
     ray = cuda.grid(1)
-    paths = cuda.local.array((MAX_PARTS, PATH), f32)
-    buffer = cuda.local.array((MAX_SAMPLES, SAMPLE_WIDTH), f32)
-    if ray < len(batch) * TILE * TILE:
-        loss = _trace_ray(
-            ray,
-            batch,
-            tiles,
-            pixels,
-            grid_from_pixel,
-            values,
-            bounds,
-            clearance,
-            view_colour,
-            gains,
-            constants,
-            paths,
-            buffer,
-            gradient,
-            0,
-            view_gradient,
-            0,
-            gain_gradient,
-        )[0]
+    paths = cuda.local.array((MAX_PARTS, PATH_WIDTH), f32)
+    samples = cuda.local.array((MAX_SAMPLES, SAMPLE_WIDTH), f32)
+    if ray < count:
+        loss = _trace_ray(ray, *inputs, paths, samples, field, 0, view_colour, 0, gains)[0]
         cuda.atomic.add(losses, ray % _LOSSES, loss)
 
 
-@_launched
-def smooth(
-    cells: Any,
-    balloons: Any,
-    plane: int,
-    row: int,
-    weights: Any,
-    values: Any,
-    gradient: Any,
-    losses: Any,
-) -> None:
+@_kernel
+def _smooth(count: int, cells: Any, balloons: Any, arguments: Any, losses: Any) -> None:
     n = cuda.grid(1)
-    if n < len(cells):
-        loss = _smooth_cell(
-            cells[n], balloons[n], 0, len(values), plane, row, weights, values, gradient
-        )
-        cuda.atomic.add(losses, n % _LOSSES, loss)
+    if n < count:
+        cuda.atomic.add(losses, n % _LOSSES, _smooth_cell(cells[n], balloons[n], *arguments))
 
 
-@_launched
-def pull(constraints: Any, weight: float, values: Any, gradient: Any, losses: Any) -> None:
+@_kernel
+def _constrain(count: int, arguments: Any, losses: Any) -> None:
     n = cuda.grid(1)
-    if n < len(constraints):
-        cuda.atomic.add(
-            losses, n % _LOSSES, _constrain_point(n, values, constraints, weight, gradient)
-        )
+    if n < count:
+        cuda.atomic.add(losses, n % _LOSSES, _constrain_point(n, *arguments))
 
 
-@_launched
-def adam(active: Any, rates: Any, epsilon: float, values: Any, gradient: Any, moments: Any) -> None:
+@_kernel
+def _adam(count: int, arguments: Any) -> None:
     n = cuda.grid(1)
-    if n < len(active):
-        _adam_cell(n, active, rates, epsilon, values, gradient, moments)
+    if n < count:
+        _adam_cell(n, *arguments)
 
 
 def _launch(kernel: Any, threads: int, *arguments: Any) -> None:
-    kernel[-(-threads // _BLOCK), _BLOCK](*arguments)
+    kernel[max(-(-threads // _BLOCK), _LEAST_BLOCKS), _BLOCK](threads, *arguments)
 
 
-def _floats(*values: float) -> Any:
-    return cuda.to_device(np.array(values, f32))
+def _floats(*values: float) -> tuple[float, ...]:
+    return tuple(map(f32, values))
 
 
-@dataclass(frozen=True)
-class Mirror:
-    """An `Adam`, copied to the device."""
+class DeviceAdam:
+    """An `Adam`, copied to the GPU."""
 
-    host: grid.Adam
-    values: Any
-    gradient: Any
-    active: Any
-    moments: Any
-
-    @staticmethod
-    def of(host: grid.Adam) -> "Mirror":
-        arrays = host.values, host.gradient, host.active, host.moments
-        return Mirror(host, *map(cuda.to_device, arrays))
-
-    @property
-    def flat(self) -> tuple[Any, Any]:
-        cells = self.host.values.size // 4
-        return self.values.reshape(cells, 4), self.gradient.reshape(cells, 4)
+    def __init__(self, host: grid.Adam) -> None:
+        self._host, cells = host, host.values.size // 4
+        self.values, self.gradient, self._active, self._moments = map(
+            cuda.to_device, (host.values, host.gradient, host.active, host.moments)
+        )
+        self.flat = self.values.reshape(cells, 4), self.gradient.reshape(cells, 4)
 
     def step(self, rates: Sequence[float]) -> None:
-        constants = _floats(*rates), f32(self.host.epsilon)
-        _launch(adam, len(self.host.active), self.active, *constants, *self.flat, self.moments)
+        constants = _floats(*rates), f32(self._host.epsilon)
+        _launch(_adam, len(self._active), (self._active, *constants, *self.flat, self._moments))
 
-    def fetch(self) -> None:
-        self.values.copy_to_host(self.host.values)
-        self.moments.copy_to_host(self.host.moments)
+    def copy_back(self) -> None:
+        self.values.copy_to_host(self._host.values)
+        self._moments.copy_to_host(self._host.moments)
 
 
-class Terms:
-    """The evidence, copied to the device."""
+class DeviceLoss:
+    """The terms of the loss, with their `Evidence` copied to the GPU."""
 
     def __init__(self, evidence: Evidence) -> None:
-        self._rays, near = evidence.rays, evidence.near
-        self._warps = cuda.to_device(evidence.rays.grid_from_pixel)
+        self._rays, band = evidence.rays, evidence.band
+        self._grid_from_pixel = cuda.to_device(evidence.rays.grid_from_pixel)
         self._bounds = cuda.to_device(evidence.bounds.astype(f32))
-        self._clearance, self._cells = cuda.to_device(near.clearance), cuda.to_device(near.inner)
-        self._pressures = cuda.to_device(evidence.balloons)
-        self._point_constraints = cuda.to_device(evidence.constraints)
+        self._clearance, self._cells = cuda.to_device(band.clearance), cuda.to_device(band.inner)
+        self._balloons = cuda.to_device(evidence.balloons)
+        self._constraints = cuda.to_device(evidence.constraints)
 
     def add_gradients(
-        self, step: Step, field: Mirror, view_colour: Mirror, gains: np.ndarray
+        self, step: Step, field: DeviceAdam, view_colour: DeviceAdam, gains: np.ndarray
     ) -> tuple[float, np.ndarray]:
-        """Gives the loss, and the gains' gradient."""
+        """Returns the loss, and the gains' gradient."""
         losses, gain_gradient = cuda.to_device(np.zeros(_LOSSES, f32)), cuda.to_device(0 * gains)
-        # Only the step's own tiles are sent: most others are not drawn before the band moves.
-        batch = (
-            np.arange(len(step.batch)),
-            self._rays.tiles[step.batch],
-            self._rays.pixels[step.batch],
-        )
-        _launch(
-            render,
-            len(step.batch) * TILE**2,
-            *map(cuda.to_device, batch),
-            self._warps,
+        # Only this batch's tiles are sent: most others are not drawn before the band moves.
+        tiles, pixels = self._rays.tiles[step.batch], self._rays.pixels[step.batch]
+        inputs = (
+            *map(cuda.to_device, (np.arange(len(tiles)), tiles, pixels)),
+            self._grid_from_pixel,
             field.values,
             self._bounds,
             self._clearance,
             view_colour.values,
             cuda.to_device(gains),
-            _floats(step.softness, descent.BETA, step.scale, step.phase),
-            field.gradient,
-            view_colour.gradient,
-            gain_gradient,
-            losses,
+            _floats(step.inv_s, descent.BETA, step.scale, step.phase),
         )
+        gradients = field.gradient, view_colour.gradient, gain_gradient
+        _launch(_render, len(tiles) * TILE**2, inputs, *gradients, losses)
         if step.point_weight:
-            pulled = self._point_constraints, f32(step.point_weight), field.values, field.gradient
-            _launch(pull, len(self._point_constraints), *pulled, losses)
-        rows, row = field.host.values.shape[1:3]
-        smoothed = self._cells, self._pressures, rows * row, row, _floats(*step.smoothness)
-        _launch(smooth, len(self._cells), *smoothed, *field.flat, losses)
+            points = field.values, self._constraints, f32(step.point_weight), field.gradient
+            _launch(_constrain, len(self._constraints), points, losses)
+        planes, rows, row = field.values.shape[:3]
+        cells = 0, planes * rows * row, rows * row, row, _floats(*step.smoothness), *field.flat
+        _launch(_smooth, len(self._cells), self._cells, self._balloons, cells, losses)
         return float(losses.copy_to_host().sum()), gain_gradient.copy_to_host()
 
 
 def descend(parameters: Parameters, evidence: Evidence, steps: Sequence[Step]) -> list[float]:
-    field, view_colour, terms = (
-        Mirror.of(parameters.field),
-        Mirror.of(parameters.view_colour),
-        Terms(evidence),
-    )
-    losses = []
+    field, view_colour = DeviceAdam(parameters.field), DeviceAdam(parameters.view_colour)
+    terms, losses = DeviceLoss(evidence), []
     for step in steps:
         loss, gain_gradient = terms.add_gradients(step, field, view_colour, parameters.gains.values)
         field.step(step.rates)
         view_colour.step(descent.VIEW_COLOUR_RATES)
         descent.step_gains(parameters.gains, gain_gradient)
         losses.append(loss)
-    field.fetch()
-    view_colour.fetch()
+    field.copy_back()
+    view_colour.copy_back()
     return losses

@@ -1,8 +1,8 @@
 """Grids of four channels, [X, Y, Z, 4], read by trilinear interpolation and fitted by Adam.
 
 A kernel does not add to a grid's gradient itself. It writes records (x, y, z, four gradients),
-and `scatter` adds them, each thread to its own slab: no locks, and the same sums on every run.
-On a GPU, `gpu.py` gives `emit` and `add` other bodies, which add at once and atomically.
+and `scatter` adds them, each thread to one slab: no locks, and the same sums on every run.
+On a GPU, `cuda.py` gives `emit` and `add` other bodies, which add at once and atomically.
 """
 
 import math
@@ -15,10 +15,10 @@ from orbitwin.runtime.threads import WORKERS, f32, in_parallel, in_ranges, inlin
 
 u32 = np.uint32
 
-RECORD = 7
-BLOCK = 4  # voxels across a cell of the grid that rays skip by
+RECORD = 7  # floats
+BLOCK = 4  # voxels across a cell of the occupancy grid, by which rays skip empty space
 VIEW_COLOUR_BLOCK = 8  # voxels across a cell of the view-dependent colour
-_MOMENTUM, _SQUARE_MOMENTUM = 0.8, 0.98
+_MOMENTUM, _SQUARE_MOMENTUM = 0.8, 0.98  # Adam's beta 1 and beta 2
 
 
 @inlined
@@ -28,9 +28,9 @@ def lookup(grid: np.ndarray, x: float, y: float, z: float) -> tuple[float, float
     a, b, c, d = f32(0), f32(0), f32(0), f32(0)
     for corner in range(4):
         p, q, r = u32(i + u32(corner >> 1)), u32(j + u32(corner & 1)), u32(k + u32(1))
-        share = (dx if corner >> 1 else f32(1) - dx) * (dy if corner & 1 else f32(1) - dy)
-        upper = share * dz
-        lower = share - upper
+        weight = (dx if corner >> 1 else f32(1) - dx) * (dy if corner & 1 else f32(1) - dy)
+        upper = weight * dz
+        lower = weight - upper
         a += lower * grid[p, q, k, 0] + upper * grid[p, q, r, 0]
         b += lower * grid[p, q, k, 1] + upper * grid[p, q, r, 1]
         c += lower * grid[p, q, k, 2] + upper * grid[p, q, r, 2]
@@ -40,16 +40,16 @@ def lookup(grid: np.ndarray, x: float, y: float, z: float) -> tuple[float, float
 
 @inlined
 def write(
-    records: np.ndarray, row: int, place: tuple[float, ...], gradient: tuple[float, ...]
+    records: np.ndarray, row: int, point: tuple[float, ...], gradient: tuple[float, ...]
 ) -> None:
-    records[row, 0], records[row, 1], records[row, 2] = place
+    records[row, 0], records[row, 1], records[row, 2] = point
     records[row, 3], records[row, 4], records[row, 5], records[row, 6] = gradient
 
 
 @inlined
-def emit(sink: np.ndarray, row: int, place: tuple[float, ...], gradient: tuple[float, ...]) -> None:
-    """Hand on a gradient for a place in a grid."""
-    write(sink, row, place, gradient)
+def emit(sink: np.ndarray, row: int, point: tuple[float, ...], gradient: tuple[float, ...]) -> None:
+    """Hand on the gradient of a `lookup` at `point`."""
+    write(sink, row, point, gradient)
 
 
 @inlined
@@ -72,7 +72,7 @@ def _sample(grid: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def scatter(batches: Sequence[np.ndarray], gradient: np.ndarray) -> None:
-    """Add the records of each batch to `gradient`."""
+    """Add the records of each batch to `gradient`, in slabs that get about as many each."""
     some = np.concatenate([[0], *(batch[::97, 0] for batch in batches)])
     edges = [0, *np.quantile(some, np.arange(1, WORKERS) / WORKERS).astype(int), len(gradient)]
 
@@ -97,9 +97,9 @@ def _scatter(first: int, last: int, records: np.ndarray, gradient: np.ndarray) -
         for corner in range(4):
             plane = i + (corner >> 1)
             if first <= plane < last:
-                share = (dx if corner >> 1 else f32(1) - dx) * (dy if corner & 1 else f32(1) - dy)
+                weight = (dx if corner >> 1 else f32(1) - dx) * (dy if corner & 1 else f32(1) - dy)
                 at = plane * plane_step + (j + (corner & 1)) * row_step + 4 * k
-                for part, start in (share - share * dz, at), (share * dz, at + 4):
+                for part, start in (weight - weight * dz, at), (weight * dz, at + 4):
                     flat[np.uint64(start)] += part * a
                     flat[np.uint64(start + 1)] += part * b
                     flat[np.uint64(start + 2)] += part * c
@@ -125,20 +125,12 @@ class Adam:
 
     def step(self, rates: Sequence[float]) -> None:
         flat = self.values.reshape(-1, 4), self.gradient.reshape(-1, 4)
-        in_ranges(
-            _adam,
-            len(self.active),
-            self.active,
-            np.array(rates, f32),
-            f32(self.epsilon),
-            *flat,
-            self.moments,
-        )
+        constants = np.array(rates, f32), f32(self.epsilon)
+        in_ranges(_adam, len(self.active), self.active, *constants, *flat, self.moments)
 
     def activate(self, active: np.ndarray) -> None:
-        self.moments = _carried_over(
-            self.active, self.moments, active, self.gradient.reshape(-1, 4)
-        )
+        """Cells that stay active keep their moments; new ones start from rest."""
+        self.moments = _carry_over(self.active, self.moments, active, self.gradient.reshape(-1, 4))
         self.active = active
 
 
@@ -183,7 +175,7 @@ def adam_cell(
 
 
 @kernel
-def _carried_over(
+def _carry_over(
     before: np.ndarray, moments: np.ndarray, after: np.ndarray, gradient: np.ndarray
 ) -> np.ndarray:
     carried, old = np.zeros((len(after), 2, 4), f32), 0
@@ -192,10 +184,8 @@ def _carried_over(
             old += 1
         for channel in range(4):
             if old < len(before) and before[old] == after[new]:
-                carried[new, 0, channel], carried[new, 1, channel] = (
-                    moments[old, 0, channel],
-                    moments[old, 1, channel],
-                )
+                carried[new, 0, channel] = moments[old, 0, channel]
+                carried[new, 1, channel] = moments[old, 1, channel]
             else:
                 gradient[after[new], channel] = 0
     return carried

@@ -1,12 +1,14 @@
-"""Volume rendering of the object's field, with its loss and gradient, in one kernel.
+"""Volume rendering of the SDF grid, with its loss and gradient, in one kernel.
 
-NeuS: light that reaches sample i is T_i = T_(i-1) min(Phi(f_i) / Phi(f_(i-1)), 1). Here Phi is a
-smooth step over [-softness, softness], so only samples in the band count. A ray's loss is
+As in NeuS, the transmittance after sample i is T_i = T_(i-1) min(Phi(f_i) / Phi(f_(i-1)), 1), where
+f is the SDF. Here Phi is a smooth step over [-1/s, 1/s], not a sigmoid, so that only samples in
+the narrow band count. `inv_s` is that 1/s, in voxels. A ray's loss is
 
-    sum_i (T_(i-1) - T_i) cost_i + T_last miss + beta (log O + log(1 - O)),   O = 1 - T_last
+    sum_i (T_(i-1) - T_i) c_i + T_last b + beta (log O + log(1 - O)),   O = 1 - T_last
 
-where cost_i compares sample i with the pixel's colour and stereo depth, and `miss` is the cost of
-leaving the pixel to the ground and background. With several parts, f is the least of their fields.
+where c_i is the photometric error plus the depth loss of sample i, and the background cost b is
+that of leaving the pixel to the ground and background. The last term, the Beta prior, drives the
+opacity O to 0 or 1. With several parts, f is the least of their SDFs.
 """
 
 import math
@@ -15,29 +17,29 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitwin.runtime.threads import f32, in_ranges, inlined, kernel
-from orbitwin.sdf.grid import BLOCK, RECORD, VIEW_COLOUR_BLOCK, add, emit, lookup
+from orbitwin.sdf.grid import BLOCK, RECORD, VIEW_COLOUR_BLOCK, add, emit, lookup, u32
 
 TILE = 4  # rays go in squares of this side, so that they share cache lines
-COLOUR_NOISE = 0.06  # a difference in RGB below this costs little
-COLOUR_FLOOR = 0.02
-BETA_CLAMP = 0.1
-STEPS_IN_SOFTNESS = 2
-MAX_SAMPLES = 40
+COLOUR_NOISE = 0.06  # RGB from 0 to 1: an error beyond this costs only its logarithm
+COLOUR_FLOOR = 0.02  # likewise: rounds off the error's norm, which has no gradient at 0
+BETA_CLAMP = 0.1  # of opacity: the Beta prior is infinite at 0 and 1
+SAMPLES_PER_INV_S = 2
+MAX_SAMPLES = 40  # in the band, for each ray; only one that grazes the surface reaches it
 
 RED, GREEN, BLUE, BACKGROUND_COST, DEPTH, TRUST, FAR, WEIGHT, FRONT, BACK = range(10)
-# What the backward pass needs of each sample. The last two are three wide.
-_X, _Y, _Z, _PHI, _BEFORE, _SLOPE, _LIGHT, _COST, _PULL, _COLOUR = *range(9), 11
-SAMPLE_WIDTH, PATH = _COLOUR + 3, 5  # the widths of a ray's two scratch tables
+# Columns of the sample buffer, which the backward pass reads. The last two are three wide.
+_X, _Y, _Z, _PHI, _LAST_PHI, _PHI_SLOPE, _TRANSMITTANCE, _COST, _COST_SLOPE, _COLOUR = *range(9), 11
+SAMPLE_WIDTH, PATH_WIDTH = _COLOUR + 3, 5  # a path: direction, entry and exit
 
 
 @dataclass(frozen=True)
 class Rays:
     tiles: np.ndarray  # [T, 3]: view, left, top
-    # [T, TILE * TILE, 10], by the names above. DEPTH and FAR are distances in voxels. TRUST weighs
-    # DEPTH, whose noise is FRONT before it and BACK behind it. The ray ends at FAR, and one whose
-    # FAR is 0 is ignored. WEIGHT scales its loss.
+    # [T, TILE * TILE, 10], with the channels above. Lengths are in voxels along the ray. DEPTH is
+    # stereo's; TRUST weighs its loss, and FRONT and BACK are its noise on either side. The ray
+    # ends at FAR, so one with FAR = 0 is ignored. WEIGHT scales its whole loss.
     pixels: np.ndarray
-    # [V, P, 3, 4]: times (x, y, 1, 0), a pixel's direction in the grid; its last column is the eye.
+    # [V, P, 3, 4]: takes (x, y, 1, 0) to a ray's direction; the last column is the camera centre.
     grid_from_pixel: np.ndarray
     order: np.ndarray  # [T]: the tiles, with those that meet the same cells together
 
@@ -51,6 +53,7 @@ class Rendered:
 
 
 def colour_cost(squared_difference: np.ndarray) -> np.ndarray:
+    """The robust photometric error that `trace_ray` gives a sample."""
     return np.log1p(np.sqrt(squared_difference + COLOUR_FLOOR**2) / COLOUR_NOISE)
 
 
@@ -62,14 +65,14 @@ def render_loss(
     clearance: np.ndarray,
     view_colour: np.ndarray,
     gains: np.ndarray,
-    softness: float,
+    inv_s: float,
     beta: float,
     scale: float,
     phase: float,
 ) -> Rendered:
     """The loss of the tiles in `batch`, times `scale`. Samples lie at (k + phase) steps."""
-    constants = np.array([softness, beta, scale, phase], f32)
-    shares = in_ranges(
+    constants = np.array([inv_s, beta, scale, phase], f32)
+    results = in_ranges(
         _render,
         len(batch),
         batch,
@@ -83,12 +86,12 @@ def render_loss(
         gains,
         constants,
     )
-    losses, field_records, view_records, gain_gradients = zip(*shares, strict=True)
+    losses, field_records, view_records, gain_gradients = zip(*results, strict=True)
     return Rendered(sum(losses), list(field_records), list(view_records), np.sum(gain_gradients, 0))
 
 
 @inlined
-def _aim(
+def _intersect_parts(
     grid_from_pixel: np.ndarray,
     view: int,
     x: float,
@@ -96,7 +99,7 @@ def _aim(
     bounds: np.ndarray,
     paths: np.ndarray,
 ) -> tuple[float, float]:
-    """Fills `paths` with each part's direction, entry and exit; gives the first and the last."""
+    """Fill `paths` with the ray in each part's box. Returns the first entry and the last exit."""
     first, last = f32(np.inf), f32(0)
     for part in range(len(bounds)):
         squared = f32(0)
@@ -110,9 +113,9 @@ def _aim(
         length, enter, leave = math.sqrt(squared), f32(0), f32(np.inf)
         for axis in range(3):
             paths[part, axis] /= length
-            eye = grid_from_pixel[view, part, axis, 3]
-            low = (bounds[part, 0, axis] + f32(0.5) - eye) / paths[part, axis]
-            high = (bounds[part, 1, axis] - f32(1.5) - eye) / paths[part, axis]
+            centre = grid_from_pixel[view, part, axis, 3]
+            low = (bounds[part, 0, axis] + f32(0.5) - centre) / paths[part, axis]
+            high = (bounds[part, 1, axis] - f32(1.5) - centre) / paths[part, axis]
             enter, leave = max(enter, min(low, high)), min(leave, max(low, high))
         paths[part, 3], paths[part, 4] = enter, leave
         if enter < leave:
@@ -139,10 +142,11 @@ def _render(
     records = np.empty((ray_count * MAX_SAMPLES, RECORD), f32)  # only the pages used are paid for
     view_records = np.empty((ray_count, RECORD), f32)
     gain_gradient = np.zeros(gains.shape, f32)
-    paths, buffer = np.empty((len(bounds), PATH), f32), np.empty((MAX_SAMPLES, SAMPLE_WIDTH), f32)
+    paths = np.empty((len(bounds), PATH_WIDTH), f32)
+    samples = np.empty((MAX_SAMPLES, SAMPLE_WIDTH), f32)
     loss, written, view_rows = 0.0, 0, 0
     for ray in range(first * TILE * TILE, last * TILE * TILE):
-        cost, samples, hits = trace_ray(
+        cost, emitted, hits = trace_ray(
             ray,
             batch,
             tiles,
@@ -155,14 +159,14 @@ def _render(
             gains,
             constants,
             paths,
-            buffer,
+            samples,
             records,
             written,
             view_records,
             view_rows,
             gain_gradient,
         )
-        loss, written, view_rows = loss + cost, written + samples, view_rows + hits
+        loss, written, view_rows = loss + cost, written + emitted, view_rows + hits
     return loss, records[:written], view_records[:view_rows], gain_gradient
 
 
@@ -180,139 +184,119 @@ def trace_ray(
     gains: np.ndarray,
     constants: np.ndarray,
     paths: np.ndarray,
-    buffer: np.ndarray,
+    samples: np.ndarray,
     records: np.ndarray,
     row: int,
     view_records: np.ndarray,
     view_row: int,
     gain_gradient: np.ndarray,
 ) -> tuple[float, int, int]:
-    """One ray's loss, and how many gradients it emitted for the field and for the sheen."""
-    softness, beta, phase = constants[0], constants[1], constants[3]
-    step = softness / f32(STEPS_IN_SOFTNESS)
+    """One ray's loss, and the number of records emitted for the SDF grid and the view colour."""
+    inv_s, beta, phase = constants[0], constants[1], constants[3]
+    step = inv_s / f32(SAMPLES_PER_INV_S)
     tile, at = batch[ray // (TILE * TILE)], ray % (TILE * TILE)
     view, scale = tiles[tile, 0], constants[2] * pixels[tile, at, WEIGHT]
     px, py = f32(tiles[tile, 1] + at % TILE + 0.5), f32(tiles[tile, 2] + at // TILE + 0.5)
-    enter, leave = _aim(grid_from_pixel, view, px, py, bounds, paths)
+    enter, leave = _intersect_parts(grid_from_pixel, view, px, py, bounds, paths)
     leave = min(leave, pixels[tile, at, FAR])
 
-    # Forward: note each sample within the step of Phi, and the first one after it.
-    count, light, before, view_term = 0, f32(1), f32(1), f32(0)
-    basis, anchor = (f32(0), f32(0), f32(0), f32(0)), (f32(0), f32(0), f32(0))
+    # Forward: skip empty space, and store each sample with f < 1/s until the ray is blocked.
+    count, transmittance, last_phi, view_term = 0, f32(1), f32(1), f32(0)
+    basis, first_hit = (f32(0), f32(0), f32(0), f32(0)), (f32(0), f32(0), f32(0))
     k = f32(math.ceil(min(enter, leave) / step - phase))
-    while (k + phase) * step < leave and light > 0 and count < MAX_SAMPLES:
+    while (k + phase) * step < leave and transmittance > 0 and count < MAX_SAMPLES:
         t = (k + phase) * step
-        nearest, place, owner = (softness, f32(0), f32(0), f32(0)), anchor, -1
-        room = f32(1e6)
+        nearest, point, owner = (inv_s, f32(0), f32(0), f32(0)), first_hit, -1
+        skip = f32(1e6)
         for part in range(len(bounds)):
             if t < paths[part, 3]:
-                room = min(room, paths[part, 3] - t)
+                skip = min(skip, paths[part, 3] - t)
             elif t < paths[part, 4]:
                 x = grid_from_pixel[view, part, 0, 3] + t * paths[part, 0]
                 y = grid_from_pixel[view, part, 1, 3] + t * paths[part, 1]
                 z = grid_from_pixel[view, part, 2, 3] + t * paths[part, 2]
-                clear = f32(
-                    clearance[
-                        np.uint32(x / f32(BLOCK)),
-                        np.uint32(y / f32(BLOCK)),
-                        np.uint32(z / f32(BLOCK)),
-                    ]
-                )
+                block = f32(BLOCK)
+                clear = f32(clearance[u32(x / block), u32(y / block), u32(z / block)])
                 if clear == 0:
                     found = lookup(values, x, y, z)
-                    clear = found[0] - softness
+                    clear = found[0] - inv_s
                     if found[0] < nearest[0]:
-                        nearest, place, owner = found, (x, y, z), part
-                room = min(room, clear)
-        k += max(f32(np.int32(room / step)), f32(1))
+                        nearest, point, owner = found, (x, y, z), part
+                skip = min(skip, clear)
+        k += max(f32(np.int32(skip / step)), f32(1))
         if owner < 0:
-            before = f32(1)
+            last_phi = f32(1)
             continue
-        if count == 0:
+        if count == 0:  # the view-dependent colour is one brightness offset for the whole ray
             dx, dy, dz = paths[owner, 0], paths[owner, 1], paths[owner, 2]
             basis = dx, dy, dz, dz * dz - f32(1 / 3)
-            anchor = (
-                place[0] / f32(VIEW_COLOUR_BLOCK),
-                place[1] / f32(VIEW_COLOUR_BLOCK),
-                place[2] / f32(VIEW_COLOUR_BLOCK),
-            )
-            s = lookup(view_colour, anchor[0], anchor[1], anchor[2])
+            side = f32(VIEW_COLOUR_BLOCK)
+            first_hit = point[0] / side, point[1] / side, point[2] / side
+            s = lookup(view_colour, first_hit[0], first_hit[1], first_hit[2])
             view_term = s[0] * basis[0] + s[1] * basis[1] + s[2] * basis[2] + s[3] * basis[3]
-        u = max(nearest[0] / softness, f32(-1))
+        u = max(nearest[0] / inv_s, f32(-1))
         phi = f32(0.25) * (f32(1) + u) * (f32(1) + u) * (f32(2) - u)
         r = gains[view, 0] * (nearest[1] + view_term) - pixels[tile, at, RED]
         g = gains[view, 1] * (nearest[2] + view_term) - pixels[tile, at, GREEN]
         b = gains[view, 2] * (nearest[3] + view_term) - pixels[tile, at, BLUE]
-        unlike = math.sqrt(r * r + g * g + b * b + f32(COLOUR_FLOOR**2))
-        off = t - pixels[tile, at, DEPTH]
-        off /= pixels[tile, at, FRONT if off < 0 else BACK]
-        pull = f32(1) / (unlike * (f32(COLOUR_NOISE) + unlike))
-        buffer[count, _X], buffer[count, _Y], buffer[count, _Z] = place
-        buffer[count, _PHI], buffer[count, _SLOPE] = phi, f32(0.75) * (f32(1) - u * u) / softness
-        buffer[count, _LIGHT] = light
-        depth_loss = pixels[tile, at, TRUST] * off * off / (off * off + f32(1))
-        buffer[count, _COST] = math.log(f32(1) + unlike / f32(COLOUR_NOISE)) + depth_loss
-        buffer[count, _PULL], buffer[count, _PULL + 1], buffer[count, _PULL + 2] = (
-            pull * r,
-            pull * g,
-            pull * b,
-        )
-        buffer[count, _BEFORE] = before
-        buffer[count, _COLOUR], buffer[count, _COLOUR + 1], buffer[count, _COLOUR + 2] = (
-            nearest[1] + view_term,
-            nearest[2] + view_term,
-            nearest[3] + view_term,
-        )
-        light *= min(phi / before, f32(1))
-        before = phi
+        error = math.sqrt(r * r + g * g + b * b + f32(COLOUR_FLOOR**2))
+        residual = t - pixels[tile, at, DEPTH]
+        residual /= pixels[tile, at, FRONT if residual < 0 else BACK]
+        cost_slope = f32(1) / (error * (f32(COLOUR_NOISE) + error))
+        samples[count, _X], samples[count, _Y], samples[count, _Z] = point
+        samples[count, _PHI], samples[count, _PHI_SLOPE] = phi, f32(0.75) * (f32(1) - u * u) / inv_s
+        samples[count, _TRANSMITTANCE] = transmittance
+        depth_loss = pixels[tile, at, TRUST] * residual * residual / (residual * residual + f32(1))
+        samples[count, _COST] = math.log(f32(1) + error / f32(COLOUR_NOISE)) + depth_loss
+        samples[count, _COST_SLOPE] = cost_slope * r
+        samples[count, _COST_SLOPE + 1] = cost_slope * g
+        samples[count, _COST_SLOPE + 2] = cost_slope * b
+        samples[count, _LAST_PHI] = last_phi
+        samples[count, _COLOUR] = nearest[1] + view_term
+        samples[count, _COLOUR + 1] = nearest[2] + view_term
+        samples[count, _COLOUR + 2] = nearest[3] + view_term
+        transmittance *= min(phi / last_phi, f32(1))
+        last_phi = phi
         count += 1
 
-    # Backward: `behind` is what a unit of light that passes the sample goes on to cost.
-    behind = pixels[tile, at, BACKGROUND_COST]
-    clamped = min(max(light, f32(BETA_CLAMP)), f32(1 - BETA_CLAMP))
-    loss = light * behind + beta * math.log(clamped * (f32(1) - clamped))
-    if clamped == light:
-        behind += beta * (f32(1) / light - f32(1) / (f32(1) - light))
-    next_phi_gradient, next_share, view_term_gradient = f32(0), f32(0), f32(0)
+    # Backward: `cost_behind` is the expected cost of a ray that gets past sample i.
+    cost_behind = pixels[tile, at, BACKGROUND_COST]
+    clamped = min(max(transmittance, f32(BETA_CLAMP)), f32(1 - BETA_CLAMP))
+    loss = transmittance * cost_behind + beta * math.log(clamped * (f32(1) - clamped))
+    if clamped == transmittance:
+        cost_behind += beta * (f32(1) / transmittance - f32(1) / (f32(1) - transmittance))
+    next_phi_gradient, carried_weight, view_term_gradient = f32(0), f32(0), f32(0)
     written = 0
     for i in range(count - 1, -1, -1):
-        phi, before, arriving = buffer[i, _PHI], buffer[i, _BEFORE], buffer[i, _LIGHT]
-        passed = min(phi / before, f32(1))
-        own = f32(0.5) if before < 1 else f32(1)  # an interval costs the mean of its ends
-        cost = own * buffer[i, _COST] + (f32(1) - own) * buffer[max(i - 1, 0), _COST]
-        stopped = arriving * (f32(1) - passed)
-        loss += stopped * cost
-        slope = arriving * (behind - cost) / before if passed < 1 else f32(0)
-        share = scale * (own * stopped + next_share)
-        distance_gradient = scale * (slope + next_phi_gradient) * buffer[i, _SLOPE]
-        next_phi_gradient = -slope * passed if before < 1 else f32(0)
-        next_share = (f32(1) - own) * stopped
-        behind = cost + passed * (behind - cost)
-        if share == 0 and distance_gradient == 0:
+        last_phi, transmittance = samples[i, _LAST_PHI], samples[i, _TRANSMITTANCE]
+        passing = min(samples[i, _PHI] / last_phi, f32(1))  # 1 - alpha
+        # An interval costs the mean of its ends, unless it starts outside the band.
+        end_weight = f32(0.5) if last_phi < 1 else f32(1)
+        start_cost = samples[max(i - 1, 0), _COST]
+        cost = end_weight * samples[i, _COST] + (f32(1) - end_weight) * start_cost
+        weight = transmittance * (f32(1) - passing)
+        loss += weight * cost
+        phi_gradient = transmittance * (cost_behind - cost) / last_phi if passing < 1 else f32(0)
+        cost_gradient = scale * (end_weight * weight + carried_weight)
+        distance_gradient = scale * (phi_gradient + next_phi_gradient) * samples[i, _PHI_SLOPE]
+        next_phi_gradient = -phi_gradient * passing if last_phi < 1 else f32(0)
+        carried_weight = (f32(1) - end_weight) * weight
+        cost_behind = cost + passing * (cost_behind - cost)
+        if cost_gradient == 0 and distance_gradient == 0:
             continue
-        r, g, b = (
-            share * buffer[i, _PULL],
-            share * buffer[i, _PULL + 1],
-            share * buffer[i, _PULL + 2],
-        )
-        add(gain_gradient, view, 0, r * buffer[i, _COLOUR])
-        add(gain_gradient, view, 1, g * buffer[i, _COLOUR + 1])
-        add(gain_gradient, view, 2, b * buffer[i, _COLOUR + 2])
+        r = cost_gradient * samples[i, _COST_SLOPE]
+        g = cost_gradient * samples[i, _COST_SLOPE + 1]
+        b = cost_gradient * samples[i, _COST_SLOPE + 2]
+        add(gain_gradient, view, 0, r * samples[i, _COLOUR])
+        add(gain_gradient, view, 1, g * samples[i, _COLOUR + 1])
+        add(gain_gradient, view, 2, b * samples[i, _COLOUR + 2])
         r, g, b = r * gains[view, 0], g * gains[view, 1], b * gains[view, 2]
         view_term_gradient += r + g + b
-        emit(
-            records,
-            row + written,
-            (buffer[i, _X], buffer[i, _Y], buffer[i, _Z]),
-            (distance_gradient, r, g, b),
-        )
+        point = samples[i, _X], samples[i, _Y], samples[i, _Z]
+        emit(records, row + written, point, (distance_gradient, r, g, b))
         written += 1
     if count:
         s0 = view_term_gradient
-        emit(
-            view_records,
-            view_row,
-            anchor,
-            (s0 * basis[0], s0 * basis[1], s0 * basis[2], s0 * basis[3]),
-        )
+        basis_gradient = s0 * basis[0], s0 * basis[1], s0 * basis[2], s0 * basis[3]
+        emit(view_records, view_row, first_hit, basis_gradient)
     return scale * loss, written, min(count, 1)

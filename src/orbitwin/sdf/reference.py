@@ -1,4 +1,4 @@
-"""Each fitting kernel's loss in plain PyTorch, with no skipping and no hand-written gradient.
+"""Reference implementations of the fit's losses: plain PyTorch, no skipping, and autograd.
 
 The kernels are tested against these, in value and in gradient.
 """
@@ -14,10 +14,10 @@ from orbitwin.sdf.grid import VIEW_COLOUR_BLOCK
 
 def lookup(grid: Tensor, points: Tensor) -> Tensor:
     """[..., 4] at `points` [..., 3] in the grid's coordinates."""
-    places = (2 * points / (points.new_tensor(grid.shape[:3]) - 1) - 1).flip(-1)
+    normalised = (2 * points / (points.new_tensor(grid.shape[:3]) - 1) - 1).flip(-1)
     found = grid_sample(
         grid.permute(3, 0, 1, 2)[None],
-        places.reshape(1, 1, 1, -1, 3),
+        normalised.reshape(1, 1, 1, -1, 3),
         padding_mode="border",
         align_corners=True,
     )
@@ -31,22 +31,26 @@ def render_loss(
     bounds: np.ndarray,
     view_colour: Tensor,
     gains: Tensor,
-    softness: float,
+    inv_s: float,
     beta: float,
     phase: float,
 ) -> Tensor:
     view, left, top = np.repeat(rays.tiles[batch], neus.TILE**2, 0).T
     down, across = np.divmod(np.arange(len(view)) % neus.TILE**2, neus.TILE)
     pixels = values.new_tensor(rays.pixels[batch]).flatten(0, 1)
-    warp = values.new_tensor(rays.grid_from_pixel[view])  # [R, P, 3, 4]
-    place = values.new_tensor(
+    grid_from_pixel = values.new_tensor(rays.grid_from_pixel[view])  # [R, P, 3, 4]
+    pixel = values.new_tensor(
         np.column_stack([left + across + 0.5, top + down + 0.5, np.ones(len(view))])
     )
-    direction = normalize(torch.einsum("rpij,rj->rpi", warp[..., :3], place), dim=-1)
-    step = softness / neus.STEPS_IN_SOFTNESS
-    longest = float(warp[..., 3].norm(dim=-1).max()) + float(np.linalg.norm(values.shape[:3]))
+    direction = normalize(torch.einsum("rpij,rj->rpi", grid_from_pixel[..., :3], pixel), dim=-1)
+    step = inv_s / neus.SAMPLES_PER_INV_S
+    longest = float(grid_from_pixel[..., 3].norm(dim=-1).max()) + float(
+        np.linalg.norm(values.shape[:3])
+    )
     t = (torch.arange(int(longest / step)).to(values) + phase) * step  # [S]
-    points = warp[:, None, :, :, 3] + t[:, None, None] * direction[:, None]  # [R, S, P, 3]
+    points = (
+        grid_from_pixel[:, None, :, :, 3] + t[:, None, None] * direction[:, None]
+    )  # [R, S, P, 3]
     low, high = values.new_tensor(bounds).unbind(1)
     within = ((points >= low + 0.5) & (points < high - 1.5)).all(-1) & (
         t < pixels[:, neus.FAR, None]
@@ -55,32 +59,32 @@ def render_loss(
     distance, owner = torch.where(within, found[..., 0], torch.inf).min(-1)
     colour = found[..., 1:].take_along_dim(owner[..., None, None], 2)[:, :, 0]
 
-    ray, first = (
-        torch.arange(len(view), device=values.device),
-        (distance < softness).int().argmax(1),
-    )
+    ray = torch.arange(len(view), device=values.device)
+    first = (distance < inv_s).int().argmax(1)
     heading = direction[ray, owner[ray, first]]
     basis = torch.cat([heading, heading[:, 2:] ** 2 - 1 / 3], 1)
     view_term = (
         lookup(view_colour, points[ray, first, owner[ray, first]] / VIEW_COLOUR_BLOCK) * basis
     ).sum(1)
     difference = gains[view, None, :3] * (colour + view_term[:, None, None]) - pixels[:, None, :3]
-    unlike = (difference.square().sum(-1) + neus.COLOUR_FLOOR**2).sqrt()
-    off = t - pixels[:, neus.DEPTH, None]
-    off = off / torch.where(off < 0, pixels[:, neus.FRONT, None], pixels[:, neus.BACK, None])
-    depth_loss = pixels[:, neus.TRUST, None] * off**2 / (off**2 + 1)
-    cost = torch.log1p(unlike / neus.COLOUR_NOISE) + depth_loss
+    error = (difference.square().sum(-1) + neus.COLOUR_FLOOR**2).sqrt()
+    residual = t - pixels[:, neus.DEPTH, None]
+    residual = residual / torch.where(
+        residual < 0, pixels[:, neus.FRONT, None], pixels[:, neus.BACK, None]
+    )
+    depth_loss = pixels[:, neus.TRUST, None] * residual**2 / (residual**2 + 1)
+    cost = torch.log1p(error / neus.COLOUR_NOISE) + depth_loss
 
-    u = (distance / softness).clamp(-1, 1)
+    u = (distance / inv_s).clamp(-1, 1)
     phi = (1 + u) ** 2 * (2 - u) / 4
-    before = pad(phi, (1, -1), value=1.0)
-    light = (phi / before.clamp(min=1e-12)).clamp(max=1).cumprod(1)
-    stopped = pad(light, (1, -1), value=1.0) - light
-    interval = torch.where(before < 1, (cost + pad(cost, (1, -1))) / 2, cost)
-    through = light[:, -1].clamp(neus.BETA_CLAMP, 1 - neus.BETA_CLAMP)
+    last_phi = pad(phi, (1, -1), value=1.0)
+    transmittance = (phi / last_phi.clamp(min=1e-12)).clamp(max=1).cumprod(1)
+    weights = pad(transmittance, (1, -1), value=1.0) - transmittance
+    interval = torch.where(last_phi < 1, (cost + pad(cost, (1, -1))) / 2, cost)
+    through = transmittance[:, -1].clamp(neus.BETA_CLAMP, 1 - neus.BETA_CLAMP)
     prior = beta * (through * (1 - through)).log()
     return (
-        (stopped * interval).sum(1) + light[:, -1] * pixels[:, neus.BACKGROUND_COST] + prior
+        (weights * interval).sum(1) + transmittance[:, -1] * pixels[:, neus.BACKGROUND_COST] + prior
     ) @ pixels[:, neus.WEIGHT]
 
 
@@ -116,13 +120,13 @@ def step_loss(
     step: descent.Step,
 ) -> Tensor:
     """All terms of one step."""
-    rendering = values, evidence.bounds, view_colour, gains, step.softness, descent.BETA, step.phase
+    rendering = values, evidence.bounds, view_colour, gains, step.inv_s, descent.BETA, step.phase
     constraints = values.new_tensor(evidence.constraints)
     return (
         step.scale * render_loss(evidence.rays, step.batch, *rendering)
         + step.point_weight
         * point_loss(values, constraints[:, :3], constraints[:, 3], constraints[:, 4])
-        + smoothness(values, evidence.near.inner, evidence.balloons, step.smoothness)
+        + smoothness(values, evidence.band.inner, evidence.balloons, step.smoothness)
     )
 
 
@@ -134,6 +138,6 @@ def background_loss(values: Tensor, rays: Tensor, colours: Tensor, phase: float)
     contracted = torch.where(norm <= 1, scaled, (2 - 1 / norm) * scaled / norm)
     found = lookup(values, (contracted + 2) * (len(values) - 1.01) / 4)
     opacity = pad(found[:, :-1, 0].clamp(0, 1), (0, 1), value=1.0)
-    shares = opacity * pad(1 - opacity, (1, -1), value=1.0).cumprod(1)
-    difference = (shares[..., None] * found[..., 1:]).sum(1) - colours
+    weights = opacity * pad(1 - opacity, (1, -1), value=1.0).cumprod(1)
+    difference = (weights[..., None] * found[..., 1:]).sum(1) - colours
     return (difference.square().sum(1) + contraction.SMOOTHING**2).sqrt().sum()

@@ -1,4 +1,4 @@
-"""The terms of the fit that need no rays: a true distance field, smoothness, and known points."""
+"""The loss terms that need no rays: eikonal, smoothness, balloon and point constraints."""
 
 import math
 
@@ -20,17 +20,17 @@ def add_smoothness(
     gradient: np.ndarray,
 ) -> float:
     """Sum over `cells` of (|grad f| - 1)^2, sqrt((Laplace f)^2 + crease^2) and |grad c|^2 by their
-    `weights`, less f times each cell's pressure. Adds its gradient to `gradient`."""
+    `weights`, less f times the balloon force. Adds its gradient to `gradient`."""
     plane, row = values.shape[1] * values.shape[2], values.shape[2]
     edges = [0, *(cells[len(cells) * k // WORKERS] for k in range(1, WORKERS)), values.size // 4]
     flat = values.reshape(-1, 4), gradient.reshape(-1, 4)
 
     def add_slab(slab: int) -> float:
-        # Each thread writes only to its own cells, and so also visits those just outside them.
+        # Each thread writes only to its slab, and so also visits the cells just outside it.
         low, high = int(edges[slab]), int(edges[slab + 1])
-        own = slice(*np.searchsorted(cells, np.array([low - plane, high + plane], cells.dtype)))
+        visited = slice(*np.searchsorted(cells, np.array([low - plane, high + plane], cells.dtype)))
         return _smoothness(
-            cells[own], balloons[own], low, high, plane, row, np.array(weights, f32), *flat
+            cells[visited], balloons[visited], low, high, plane, row, np.array(weights, f32), *flat
         )
 
     return sum(in_parallel(add_slab, range(WORKERS)))
@@ -93,21 +93,21 @@ def smooth_cell(
             add(gradient, cell + step, 1, pull * r)
             add(gradient, cell + step, 2, pull * g)
             add(gradient, cell + step, 3, pull * b)
-    own = low <= cell < high
-    if own:
+    in_slab = low <= cell < high
+    if in_slab:
         add(gradient, cell, 0, -f32(6) * flatten - balloon)
         add(gradient, cell, 1, -pull * red)
         add(gradient, cell, 2, -pull * green)
         add(gradient, cell, 3, -pull * blue)
-    return cost if own else f32(0)
+    return cost if in_slab else f32(0)
 
 
 @kernel
 def point_records(
     values: np.ndarray, constraints: np.ndarray, weight: float
 ) -> tuple[float, np.ndarray]:
-    """How far the distance at each anchor (x, y, z, least, most) lies outside its two bounds, and
-    that loss's records.
+    """The L1 loss of the SDF outside the bounds of each constraint (x, y, z, least, most), and
+    the records of its gradient.
 
     This is both of AutoRecon's point terms: a point on the object wants |f| within the cloud's
     spacing, and a point on the ground wants f at least its distance from the object.
@@ -125,6 +125,6 @@ def constrain_point(
     x, y, z = constraints[n, 0], constraints[n, 1], constraints[n, 2]
     distance = lookup(values, x, y, z)[0]
     excess = distance - min(max(distance, constraints[n, 3]), constraints[n, 4])
-    pull = weight if excess > 0 else -weight if excess < 0 else f32(0)
-    emit(records, n, (x, y, z), (pull, f32(0), f32(0), f32(0)))
-    return pull * excess
+    slope = weight if excess > 0 else -weight if excess < 0 else f32(0)
+    emit(records, n, (x, y, z), (slope, f32(0), f32(0), f32(0)))
+    return slope * excess

@@ -1,23 +1,30 @@
-"""The CUDA kernels in Numba's simulator, which must be chosen before Numba is imported.
+"""The CUDA kernels, on a card or in Numba's simulator.
 
-`test_gpu.py` runs this file in a process of its own.
+The simulator must be chosen before Numba is imported, so `test_gpu.py` starts a process for this.
 """
 
 import copy
 import sys
+from dataclasses import replace
 
+import numba
 import numpy as np
 import pytest
 from fields import assert_close, bumpy_balls, random_rays, variable
 
-from orbitwin.sdf import band, cuda, descent, reference
+from orbitwin.sdf import cuda, descent, reference
 from orbitwin.sdf.grid import Adam
 
+SIMULATED = numba.config.ENABLE_CUDASIM
+# As errors, Numba's performance warnings fail the checks.
+pytestmark = pytest.mark.filterwarnings("error")
 
-@pytest.fixture(autouse=True)
+
+@pytest.fixture(autouse=SIMULATED)
 def one_thread_at_a_time(monkeypatch):
-    """Simulated threads are Python's own, and spend minutes queueing for the atomics' lock."""
+    """Simulated threads are Python's adam, and spend minutes queueing for the atomics' lock."""
     monkeypatch.setattr(cuda, "_BLOCK", 1)
+    monkeypatch.setattr(cuda, "_LEAST_BLOCKS", 1)
     sys.setswitchinterval(1e-4)
 
 
@@ -25,7 +32,8 @@ def one_thread_at_a_time(monkeypatch):
 def problem():
     rng = np.random.default_rng(0)
     field, near = bumpy_balls(rng, 2)
-    near = band.Band(near.cells[::61].copy(), near.inner[::43].copy(), near.skin, near.clearance)
+    if SIMULATED:
+        near = replace(near, cells=near.cells[::61].copy(), inner=near.inner[::43].copy())
     least = rng.uniform(-2, 2, 60)
     constraints = np.c_[rng.uniform(2, 24, (60, 3)), least, least + rng.choice([1, np.inf], 60)]
     balloons = rng.uniform(0, 0.05, len(near.inner)).astype(np.float32)
@@ -34,27 +42,21 @@ def problem():
     gains = Adam.over(rng.uniform(0.8, 1.2, (2, 4)).astype(np.float32), 1.0)
     parameters = descent.Parameters.over(field.values, near, gains)
     parameters.view_colour.values[:] = rng.normal(0, 0.05, parameters.view_colour.values.shape)
-    step = descent.Step(
-        rays.order[[5, 6, 10, 22, 25, 29]],
-        0.5,
-        1.3,
-        0.4,
-        0.2,
-        (0.3, 0.2, 0.1),
-        (0.2, 0.03, 0.03, 0.03),
-    )
+    batch = rays.order[[5, 6, 10, 22, 25, 29]] if SIMULATED else rays.order
+    step = descent.Step(batch, 0.5, 1.3, 0.4, 0.2, (0.3, 0.2, 0.1), (0.2, 0.03, 0.03, 0.03))
     return parameters, evidence, step
 
 
-def test_loss_and_gradients_are_the_twins(problem):
+def test_loss_and_gradients_are_the_references(problem):
     parameters, evidence, step = problem
-    field, view_colour = cuda.Mirror.of(parameters.field), cuda.Mirror.of(parameters.view_colour)
-    fused, gain_gradient = cuda.Terms(evidence).add_gradients(
+    field, view_colour = cuda.DeviceAdam(parameters.field), cuda.DeviceAdam(parameters.view_colour)
+    fused, gain_gradient = cuda.DeviceLoss(evidence).add_gradients(
         step, field, view_colour, parameters.gains.values
     )
 
     variables = [
-        variable(own.values) for own in (parameters.field, parameters.view_colour, parameters.gains)
+        variable(adam.values)
+        for adam in (parameters.field, parameters.view_colour, parameters.gains)
     ]
     loss = reference.step_loss(*variables, evidence, step)
     loss.backward()
@@ -71,7 +73,19 @@ def test_two_steps_end_where_the_cpu_ends(problem):
     expected = descent.descend(on_cpu, evidence, [step] * 2)
     assert cuda.descend(on_gpu, evidence, [step] * 2) == pytest.approx(expected, rel=1e-4)
     for name in "field", "view_colour", "gains":
-        start, cpu, gpu = (getattr(own, name) for own in (parameters, on_cpu, on_gpu))
+        start, cpu, gpu = (getattr(adam, name) for adam in (parameters, on_cpu, on_gpu))
         assert np.abs(cpu.values - start.values).max() > 1e-3
         np.testing.assert_allclose(gpu.values, cpu.values, atol=2e-4)
         np.testing.assert_allclose(gpu.moments, cpu.moments, rtol=1e-2, atol=1e-3)
+
+
+def test_a_step_needs_no_point_constraints_and_no_cells(problem):
+    parameters, evidence, step = problem
+    bare = replace(
+        evidence,
+        band=replace(evidence.band, inner=evidence.band.inner[:0]),
+        balloons=evidence.balloons[:0],
+        constraints=evidence.constraints[:0],
+    )
+    expected = descent.descend(copy.deepcopy(parameters), bare, [step])
+    assert cuda.descend(copy.deepcopy(parameters), bare, [step]) == pytest.approx(expected, 1e-4)
