@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orbitwin.runtime.threads import f32, kernel
-from orbitwin.sdf.grid import BLOCK
+from orbitwin.runtime.threads import f32, in_ranges, kernel
+from orbitwin.sdf.grid import BLOCK, u32
 
 WIDTH = 3.0  # voxels on each side; beyond it the SDF is clamped to this
 _KEPT_LAYERS = 2  # round the zero crossing keep their fitted values, unless those are far off
@@ -27,15 +27,18 @@ def rebuild(values: np.ndarray, editable: np.ndarray, old: Band | None = None) -
     The surface is looked for only in the `old` band, if there is one.
     """
     flat = values.reshape(-1, 4)
-    layers = np.where(editable, np.uint8(_FREE), np.uint8(_FIXED)).ravel()
+    layers = np.uint8(_FIXED) - editable.ravel()
     if old is None:
         values[~editable, 0] = WIDTH
     candidates = np.flatnonzero(editable).astype(np.int32) if old is None else old.cells
     strides = np.array([values.shape[1] * values.shape[2], values.shape[2], 1])
-    _redistance(flat, layers, candidates, strides)
+    crossings = in_ranges(_find_crossings, len(candidates), flat, candidates, strides)
+    _redistance(flat, layers, np.concatenate(crossings), strides)
+    in_ranges(_clamp_outside, len(candidates), flat, layers, candidates)
     cells = np.flatnonzero(layers < _FREE).astype(np.int32)
     empty = np.ones(np.array(editable.shape) // BLOCK, bool)
-    inner, skin = _classify(flat, layers, cells, strides, empty)
+    classes = in_ranges(_classify, len(cells), flat, layers, cells, strides, empty)
+    inner, skin = map(np.concatenate, zip(*classes, strict=True))
     return Band(cells, inner, skin, _clearance(empty))
 
 
@@ -64,34 +67,42 @@ def _clearance(empty: np.ndarray) -> np.ndarray:
 
 
 @kernel
+def _find_crossings(
+    first: int, last: int, flat: np.ndarray, cells: np.ndarray, strides: np.ndarray
+) -> np.ndarray:
+    """Those of the `cells` that have a neighbour on the other side of the surface."""
+    found, count = np.empty(last - first, np.int32), 0
+    for cell in cells[first:last]:
+        inside, crossed = flat[u32(cell), 0] < 0, False
+        for stride in strides:
+            crossed |= (flat[u32(cell - stride), 0] < 0) != inside
+            crossed |= (flat[u32(cell + stride), 0] < 0) != inside
+        found[count] = cell
+        count += crossed
+    return found[:count]
+
+
+@kernel
 def _redistance(
-    flat: np.ndarray, layers: np.ndarray, candidates: np.ndarray, strides: np.ndarray
+    flat: np.ndarray, layers: np.ndarray, crossings: np.ndarray, strides: np.ndarray
 ) -> None:
     """March breadth first from the zero crossing, and number each cell's layer in `layers`."""
-    queue, end = np.empty(len(layers), np.int32), 0
-    for cell in candidates:
-        inside, crossed = flat[cell, 0] < 0, False
-        for stride in strides:
-            crossed |= ((flat[cell - stride, 0] < 0) != inside) | (
-                (flat[cell + stride, 0] < 0) != inside
-            )
-        if crossed:
-            flat[cell, 0] = min(max(flat[cell, 0], f32(-1)), f32(1))
-            layers[cell], queue[end] = 0, cell
-            end += 1
-    head = 0
+    queue, head, end = np.empty(len(layers), np.int32), 0, len(crossings)
+    for n, cell in enumerate(crossings):
+        flat[u32(cell), 0] = min(max(flat[u32(cell), 0], f32(-1)), f32(1))
+        layers[u32(cell)], queue[n] = 0, cell
     while head < end:
-        parent = queue[head]
+        parent = u32(queue[head])
         head += 1
         for side in range(6):
-            cell = parent + strides[side >> 1] * (2 * (side & 1) - 1)
+            cell = u32(parent + strides[side >> 1] * (2 * (side & 1) - 1))
             if layers[cell] != _FREE:
                 continue
             # The upwind solution of |grad f| = 1 from the neighbours that are settled.
             a, b, c = f32(9), f32(9), f32(9)
             for stride in strides:
                 near = f32(9)
-                for other in cell - stride, cell + stride:
+                for other in u32(cell - stride), u32(cell + stride):
                     if layers[other] < _FREE:
                         near = min(near, abs(flat[other, 0]))
                 a, b, c = min(a, near), min(b, max(a, near)), min(c, max(b, near))
@@ -111,29 +122,37 @@ def _redistance(
                 flat[cell, 0] = -distance if flat[cell, 0] < 0 else distance
             layers[cell], queue[end] = layers[parent] + 1, cell
             end += 1
-    for cell in candidates:
+
+
+@kernel
+def _clamp_outside(
+    first: int, last: int, flat: np.ndarray, layers: np.ndarray, cells: np.ndarray
+) -> None:
+    for cell in cells[first:last]:
         if layers[cell] == _FREE:
             flat[cell, 0] = -WIDTH if flat[cell, 0] < 0 else WIDTH
 
 
 @kernel
 def _classify(
-    flat: np.ndarray, layers: np.ndarray, cells: np.ndarray, strides: np.ndarray, empty: np.ndarray
+    first: int,
+    last: int,
+    flat: np.ndarray,
+    layers: np.ndarray,
+    cells: np.ndarray,
+    strides: np.ndarray,
+    empty: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """The band's `inner` and `skin` cells. Clears `empty` for each block that holds a cell."""
-    inner, skin = np.empty_like(cells), np.empty_like(cells)
+    inner, skin = np.empty(last - first, np.int32), np.empty(last - first, np.int32)
     inner_count, skin_count = 0, 0
-    plane, row = np.uint32(strides[0]), np.uint32(strides[1])
-    for cell in cells:
-        deepest = 0
+    plane, row = u32(strides[0]), u32(strides[1])
+    for cell in cells[first:last]:
+        at, deepest = u32(cell), 0
         for stride in strides:
-            deepest = max(deepest, layers[cell - stride], layers[cell + stride])
-        if deepest < _FREE:
-            inner[inner_count] = cell
-            inner_count += 1
-        if layers[cell] == 0 and flat[cell, 0] < 0:
-            skin[skin_count] = cell
-            skin_count += 1
-        at = np.uint32(cell)
+            deepest = max(deepest, layers[u32(cell - stride)], layers[u32(cell + stride)])
+        inner[inner_count] = skin[skin_count] = cell
+        inner_count += deepest < _FREE
+        skin_count += layers[at] == 0 and flat[at, 0] < 0
         empty[at // plane // BLOCK, at % plane // row // BLOCK, at % row // BLOCK] = False
     return inner[:inner_count], skin[:skin_count]

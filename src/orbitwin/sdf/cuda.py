@@ -100,14 +100,19 @@ def _floats(*values: float) -> tuple[float, ...]:
     return tuple(map(f32, values))
 
 
+def _zeros(shape: tuple[int, ...]) -> Any:
+    array = cuda.device_array(shape, f32)
+    cuda.cudadrv.driver.device_memset(array, 0, array.nbytes)
+    return array
+
+
 class DeviceAdam:
     """An `Adam`, copied to the GPU."""
 
     def __init__(self, host: grid.Adam) -> None:
         self._host, cells = host, host.values.size // 4
-        self.values, self.gradient, self._active, self._moments = map(
-            cuda.to_device, (host.values, host.gradient, host.active, host.moments)
-        )
+        self.values, self.gradient = cuda.to_device(host.values), _zeros(host.values.shape)
+        self._active, self._moments = cuda.to_device(host.active), cuda.to_device(host.moments)
         self.flat = self.values.reshape(cells, 4), self.gradient.reshape(cells, 4)
 
     def step(self, rates: Sequence[float]) -> None:
@@ -134,7 +139,7 @@ class DeviceLoss:
         self, step: Step, field: DeviceAdam, view_colour: DeviceAdam, gains: np.ndarray
     ) -> tuple[float, np.ndarray]:
         """Returns the loss, and the gains' gradient."""
-        losses, gain_gradient = cuda.to_device(np.zeros(_LOSSES, f32)), cuda.to_device(0 * gains)
+        losses, gain_gradient = _zeros((_LOSSES,)), _zeros(gains.shape)
         # Only this batch's tiles are sent: most others are not drawn before the band moves.
         tiles, pixels = self._rays.tiles[step.batch], self._rays.pixels[step.batch]
         inputs = (

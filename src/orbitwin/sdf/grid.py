@@ -19,6 +19,7 @@ RECORD = 7  # floats
 BLOCK = 4  # voxels across a cell of the occupancy grid, by which rays skip empty space
 VIEW_COLOUR_BLOCK = 8  # voxels across a cell of the view-dependent colour
 _MOMENTUM, _SQUARE_MOMENTUM = 0.8, 0.98  # Adam's beta 1 and beta 2
+_FEW_CELLS = 10_000  # that one thread steps in less time than it takes to wake the others
 
 
 @inlined
@@ -126,7 +127,11 @@ class Adam:
     def step(self, rates: Sequence[float]) -> None:
         flat = self.values.reshape(-1, 4), self.gradient.reshape(-1, 4)
         constants = np.array(rates, f32), f32(self.epsilon)
-        in_ranges(_adam, len(self.active), self.active, *constants, *flat, self.moments)
+        count, arguments = len(self.active), (self.active, *constants, *flat, self.moments)
+        if count < _FEW_CELLS:
+            _adam(0, count, *arguments)
+        else:
+            in_ranges(_adam, count, *arguments)
 
     def activate(self, active: np.ndarray) -> None:
         """Cells that stay active keep their moments; new ones start from rest."""

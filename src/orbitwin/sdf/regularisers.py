@@ -22,7 +22,7 @@ def add_smoothness(
     """Sum over `cells` of (|grad f| - 1)^2, sqrt((Laplace f)^2 + crease^2) and |grad c|^2 by their
     `weights`, less f times the balloon force. Adds its gradient to `gradient`."""
     plane, row = values.shape[1] * values.shape[2], values.shape[2]
-    edges = [0, *(cells[len(cells) * k // WORKERS] for k in range(1, WORKERS)), values.size // 4]
+    edges = [0, *cells[:: len(cells) // WORKERS + 1][1:], values.size // 4]
     flat = values.reshape(-1, 4), gradient.reshape(-1, 4)
 
     def add_slab(slab: int) -> float:
@@ -33,7 +33,7 @@ def add_smoothness(
             cells[visited], balloons[visited], low, high, plane, row, np.array(weights, f32), *flat
         )
 
-    return sum(in_parallel(add_slab, range(WORKERS)))
+    return sum(in_parallel(add_slab, range(len(edges) - 1)))
 
 
 @kernel
