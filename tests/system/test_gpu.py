@@ -3,22 +3,31 @@
 import os
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
-import numba.cuda
 import pytest
 import torch
 
 from orbitwin.discovery.transformer import KEYS, PointTransformer
+from orbitwin.sdf import descent
+from orbitwin.sdf.backend import descent_on
+from orbitwin.settings import Device
 
 HERE = Path(__file__).parent
+HAS_CARD = torch.cuda.is_available() and find_spec("numba_cuda") is not None
 
 
 def test_the_kernels_pass_on_a_card_or_else_in_the_simulator():
-    simulator = {} if numba.cuda.is_available() else {"NUMBA_ENABLE_CUDASIM": "1"}
+    simulator = {} if HAS_CARD else {"NUMBA_ENABLE_CUDASIM": "1"}
     command = [sys.executable, "-m", "pytest", "-q", "--noconftest", HERE / "cuda_checks.py"]
     ended = subprocess.run(command, env=os.environ | simulator, capture_output=True, text=True)
     assert ended.returncode == 0 and "3 passed" in ended.stdout, ended.stdout
+
+
+def test_auto_fits_on_a_card_if_there_is_one():
+    assert (descent_on(Device.AUTO) is not descent.descend) == HAS_CARD
+    assert descent_on(Device.CPU) is descent.descend
 
 
 def test_the_transformer_computes_where_its_weights_are():

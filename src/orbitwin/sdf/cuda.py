@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numba import cuda
 
+from orbitwin.runtime.jit import KernelCache
 from orbitwin.runtime.threads import f32
 from orbitwin.sdf import descent, grid, neus, regularisers
 from orbitwin.sdf.descent import Evidence, Parameters, Step
@@ -24,7 +25,15 @@ _LOSSES = 256  # partial sums of the loss, since threads that all add to one wou
 
 # Without fast maths, which would promise that nothing is infinite: a ray's far end may be.
 _device_function: Callable[[Any], Any] = cuda.jit(device=True)
-_kernel: Callable[[Any], Any] = cuda.jit
+
+
+def _kernel(function: Any) -> Any:
+    """Cached on disk, under a key that also covers the functions and constants that it uses."""
+    compiled = cuda.jit(cache=True)(function)
+    if hasattr(compiled, "_cache"):  # the simulator has none
+        keys = compiled._cache._index_key, KernelCache(compiled)._index_key
+        compiled._cache._index_key = lambda *arguments: tuple(key(*arguments) for key in keys)
+    return compiled
 
 
 @_device_function
@@ -62,11 +71,11 @@ _trace_ray, _smooth_cell, _constrain_point, _adam_cell = map(
 
 
 @_kernel
-def _render(count: int, inputs: Any, field: Any, view_colour: Any, gains: Any, losses: Any) -> None:
-    ray = cuda.grid(1)
+def _render(count: int, first: int, inputs: Any, gradients: Any, losses: Any) -> None:
+    ray, (field, view_colour, gains) = first + cuda.grid(1), gradients
     paths = cuda.local.array((MAX_PARTS, PATH_WIDTH), f32)
     samples = cuda.local.array((MAX_SAMPLES, SAMPLE_WIDTH), f32)
-    if ray < count:
+    if ray < first + count:
         loss = _trace_ray(ray, *inputs, paths, samples, field, 0, view_colour, 0, gains)[0]
         cuda.atomic.add(losses, ray % _LOSSES, loss)
 
@@ -125,53 +134,49 @@ class DeviceAdam:
 
 
 class DeviceLoss:
-    """The terms of the loss, with their `Evidence` copied to the GPU."""
+    """The loss of each of the `steps`, with its data copied to the GPU."""
 
-    def __init__(self, evidence: Evidence) -> None:
-        self._rays, band = evidence.rays, evidence.band
-        self._grid_from_pixel = cuda.to_device(evidence.rays.grid_from_pixel)
+    def __init__(self, evidence: Evidence, steps: Sequence[Step]) -> None:
+        self._steps, rays, band = steps, evidence.rays, evidence.band
+        # Only the batches' tiles are sent, end to end: they are a small share of all.
+        drawn = np.concatenate([step.batch for step in steps])
+        tiles = np.arange(len(drawn)), rays.tiles[drawn], rays.pixels.take(drawn, 0)
+        self._rays = tuple(map(cuda.to_device, (*tiles, rays.grid_from_pixel)))
         self._bounds = cuda.to_device(evidence.bounds.astype(f32))
         self._clearance, self._cells = cuda.to_device(band.clearance), cuda.to_device(band.inner)
         self._balloons = cuda.to_device(evidence.balloons)
         self._constraints = cuda.to_device(evidence.constraints)
 
     def add_gradients(
-        self, step: Step, field: DeviceAdam, view_colour: DeviceAdam, gains: np.ndarray
-    ) -> tuple[float, np.ndarray]:
-        """Returns the loss, and the gains' gradient."""
-        losses, gain_gradient = _zeros((_LOSSES,)), _zeros(gains.shape)
-        # Only this batch's tiles are sent: most others are not drawn before the band moves.
-        tiles, pixels = self._rays.tiles[step.batch], self._rays.pixels[step.batch]
-        inputs = (
-            *map(cuda.to_device, (np.arange(len(tiles)), tiles, pixels)),
-            self._grid_from_pixel,
-            field.values,
-            self._bounds,
-            self._clearance,
-            view_colour.values,
-            cuda.to_device(gains),
-            _floats(step.inv_s, descent.BETA, step.scale, step.phase),
-        )
+        self, index: int, field: DeviceAdam, view_colour: DeviceAdam, gains: np.ndarray
+    ) -> tuple[Any, Any]:
+        """Launch a step's kernels. Returns its partial losses and gain gradient, on the GPU."""
+        step, losses, gain_gradient = self._steps[index], _zeros((_LOSSES,)), _zeros(gains.shape)
+        first = TILE**2 * sum(len(earlier.batch) for earlier in self._steps[:index])
+        grids = field.values, self._bounds, self._clearance, view_colour.values
+        constants = _floats(step.inv_s, descent.BETA, step.scale, step.phase)
+        inputs = *self._rays, *grids, cuda.to_device(gains), constants
         gradients = field.gradient, view_colour.gradient, gain_gradient
-        _launch(_render, len(tiles) * TILE**2, inputs, *gradients, losses)
+        _launch(_render, TILE**2 * len(step.batch), first, inputs, gradients, losses)
         if step.point_weight:
             points = field.values, self._constraints, f32(step.point_weight), field.gradient
             _launch(_constrain, len(self._constraints), points, losses)
         planes, rows, row = field.values.shape[:3]
         cells = 0, planes * rows * row, rows * row, row, _floats(*step.smoothness), *field.flat
         _launch(_smooth, len(self._cells), self._cells, self._balloons, cells, losses)
-        return float(losses.copy_to_host().sum()), gain_gradient.copy_to_host()
+        return losses, gain_gradient
 
 
 def descend(parameters: Parameters, evidence: Evidence, steps: Sequence[Step]) -> list[float]:
-    field, view_colour = DeviceAdam(parameters.field), DeviceAdam(parameters.view_colour)
-    terms, losses = DeviceLoss(evidence), []
-    for step in steps:
-        loss, gain_gradient = terms.add_gradients(step, field, view_colour, parameters.gains.values)
-        field.step(step.rates)
-        view_colour.step(descent.VIEW_COLOUR_RATES)
-        descent.step_gains(parameters.gains, gain_gradient)
-        losses.append(loss)
-    field.copy_back()
-    view_colour.copy_back()
+    terms, gains, losses = DeviceLoss(evidence, steps), parameters.gains, []
+    with cuda.pinned(parameters.field.values):  # which is then copied three times as fast
+        field, view_colour = DeviceAdam(parameters.field), DeviceAdam(parameters.view_colour)
+        for index, step in enumerate(steps):
+            loss, gain_gradient = terms.add_gradients(index, field, view_colour, gains.values)
+            field.step(step.rates)
+            view_colour.step(descent.VIEW_COLOUR_RATES)
+            descent.step_gains(gains, gain_gradient.copy_to_host())
+            losses.append(float(loss.copy_to_host().sum()))
+        field.copy_back()
+        view_colour.copy_back()
     return losses
