@@ -46,7 +46,7 @@ def tracks_of(stage, rng, noise=0.25, strays=0.1):
             )
     table = np.array(rows)
     seen = [table[table[:, 0] == view] for view in range(VIEWS)]
-    return in_space([TrackedView(own[:, 1].astype(int), own[:, 2:]) for own in seen], CAMERAS)[0]
+    return in_space([TrackedView(rows[:, 1].astype(int), rows[:, 2:]) for rows in seen], CAMERAS)[0]
 
 
 def with_drawer():
@@ -61,10 +61,10 @@ def with_drawer():
 )
 def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
     tracks = tracks_of(stage, rng)
-    guesses = find_joints(tracks, BOX, None, 0)
-    poses = world_from_parts([guess.joint for guess in guesses], VIEWS)
+    hypotheses = find_joints(tracks, BOX, None, 0)
+    poses = world_from_parts([h.joint for h in hypotheses], VIEWS)
     joints = [
-        g.finished(tracks.seen_from(poses[g.joint.parent]), BOX.centre).joint for g in guesses
+        h.finished(tracks.seen_from(poses[h.joint.parent]), BOX.centre).joint for h in hypotheses
     ]
 
     assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
@@ -94,7 +94,7 @@ def test_the_gradient_agrees_with_finite_differences(stage, rng):
     tracks, noise = tracks_of(stage, rng, strays=0), 2.0
     chosen = np.arange(len(stage.shapes) - 1, 600, len(stage.shapes))
 
-    def explained(step):
+    def fit(step):
         joint = stage.joints[0]
         moved = replace(
             joint,
@@ -106,11 +106,10 @@ def test_the_gradient_agrees_with_finite_differences(stage, rng):
 
     start = rng.normal(0, 0.002, 6 + VIEWS)
     numeric = [
-        (explained(start + step).cost(noise).sum() - explained(start - step).cost(noise).sum())
-        / 2e-6
+        (fit(start + step).cost(noise).sum() - fit(start - step).cost(noise).sum()) / 2e-6
         for step in 1e-6 * np.eye(len(start))
     ]
-    analytic = 2 * explained(start).gradient / noise**2
+    analytic = 2 * fit(start).gradient / noise**2
     assert np.linalg.norm(analytic - numeric) < 0.03 * np.linalg.norm(numeric)
 
 
@@ -124,7 +123,7 @@ def test_a_drawer_told_as_sliding_on_another_is_hung_on_the_base(rng):
     chained = Hypothesis(
         replace(second, values=second.values - DRAWER.values, parent=1), inliers, 0, 0
     )
-    joint = chained.unchained(DRAWER, tracks, BOX.centre).joint
+    joint = chained.unchain(DRAWER, tracks, BOX.centre).joint
     assert (joint.parent, np.std(joint.values - second.values) < 0.003) == (0, True)
 
 

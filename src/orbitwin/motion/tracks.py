@@ -13,19 +13,20 @@ from orbitwin.geometry.transforms import transform_each
 from orbitwin.vision.klt import LONGEST_SIDE, KltTracker, follow
 from orbitwin.vision.stereo import DepthView, view_from
 
-_SPACING = 5
+ABOVE_GROUND = 0.015  # of the object's longest side; lower points are taken for the ground's
+_SPACING = 5  # pixels between tracks
 _MARGIN = 0.3  # of the object's longest side: a lid may swing out of the box
-_LEAST_LENGTH = 3
+_LEAST_LENGTH = 3  # views; any two rays nearly meet
 
 
 @dataclass(frozen=True)
 class Tracks:
     """Each track's observations stand together, in consecutive views."""
 
-    starts: np.ndarray  # [N + 1]
+    starts: np.ndarray  # [N + 1]: each track's first observation
     views: np.ndarray  # [O]
     directions: np.ndarray  # [O, 3], unit
-    centres: np.ndarray  # [V, 3]
+    centres: np.ndarray  # [V, 3], of the cameras
     focal: float  # pixels, of the pictures that were tracked
 
     def __len__(self) -> int:
@@ -48,18 +49,17 @@ class Tracks:
         """The indices of the `chosen` tracks' observations, and each one's place in `chosen`."""
         counts = np.diff(self.starts)[chosen]
         owners = np.repeat(np.arange(len(chosen)), counts)
-        return np.arange(len(owners)) + (self.starts[chosen] - np.cumsum(counts) + counts)[
-            owners
-        ], owners
+        offsets = self.starts[chosen] - np.cumsum(counts) + counts
+        return np.arange(len(owners)) + offsets[owners], owners
 
     def direction_in(self, view: int, chosen: np.ndarray) -> np.ndarray:
         return self.directions[self.starts[chosen] + view - self.first[chosen]]
 
     def seen_from(self, world_from_part: np.ndarray) -> "Tracks":
         """The same rays in the frame of a part with these poses [V, 4, 4]."""
-        undo = np.linalg.inv(world_from_part)
-        directions = np.einsum("oij,oj->oi", undo[self.views, :3, :3], self.directions)
-        centres = transform_each(undo, self.centres)
+        part_from_world = np.linalg.inv(world_from_part)
+        directions = np.einsum("oij,oj->oi", part_from_world[self.views, :3, :3], self.directions)
+        centres = transform_each(part_from_world, self.centres)
         return Tracks(self.starts, self.views, directions, centres, self.focal)
 
 
@@ -67,18 +67,16 @@ class Tracks:
 class TrackedView:
     """The tracks in one view."""
 
-    names: np.ndarray  # [K], sorted
+    names: np.ndarray  # [K]: track ids, sorted
     places: np.ndarray  # [K, 2], as shares of the picture's width and height
 
 
 def in_space(
     observations: Sequence[TrackedView], cameras: Sequence[Camera]
 ) -> tuple[Tracks, np.ndarray]:
-    """The tracks as rays, and their names."""
-    names = np.concatenate([tracked_view.names for tracked_view in observations])
-    views = np.repeat(
-        np.arange(len(cameras)), [len(tracked_view.names) for tracked_view in observations]
-    )
+    """The tracks as rays, and their ids."""
+    names = np.concatenate([view.names for view in observations])
+    views = np.repeat(np.arange(len(cameras)), [len(view.names) for view in observations])
     rays = np.concatenate(
         [c.directions(s.places * c.size) for s, c in zip(observations, cameras, strict=True)]
     )
@@ -115,7 +113,7 @@ def track_object(
 
 def _near_object(wide: DepthView, box: Box, camera: Camera) -> np.ndarray:
     around = box.grown(_MARGIN)
-    around.low[2] = 0.015  # the ground would take most of the points
+    around.low[2] = ABOVE_GROUND  # the ground would take most of the points
     around.high[2] = max(around.high[2], 1.0)  # a flat base may carry a tall lid
     pixels = np.clip(camera.project(around.corners)[0], -1e4, 1e4).astype(np.int32)
     hull = cv2.fillConvexPoly(np.zeros(camera.shape, np.uint8), cv2.convexHull(pixels), 1)

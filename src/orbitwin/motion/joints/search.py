@@ -1,4 +1,8 @@
-"""How many parts move, and on what joints: add the joint that explains most, until none does."""
+"""The kinematic tree from point tracks, by greedy model selection.
+
+Each round grows hinges and sliders from random seeds, with every known part as the parent, and
+adds the one that explains most of the remaining tracks. Lengths are in the object's longest side.
+"""
 
 from dataclasses import replace
 
@@ -6,9 +10,9 @@ import numpy as np
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint, world_from_parts
-from orbitwin.motion.joints.growth import NOISE, WINDOW, Grower
+from orbitwin.motion.joints.growth import INLIER, NOISE, WINDOW, Grower
 from orbitwin.motion.joints.hypothesis import Hypothesis
-from orbitwin.motion.tracks import Tracks
+from orbitwin.motion.tracks import ABOVE_GROUND, Tracks
 from orbitwin.motion.triangulation import Triangulated, triangulate, triangulate_static
 from orbitwin.runtime import progress
 from orbitwin.settings import MAX_PARTS
@@ -16,125 +20,135 @@ from orbitwin.settings import MAX_PARTS
 _SEEDS, _GROWN, _GROWN_ON_PART = 40, 7, 3  # for each round and parent
 _LEAST_GAIN = 100.0  # observations explained
 _LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
-_LEAST_SWING, _LEAST_SLIDE = np.radians(8), 0.05
+_LEAST_TRAVEL = 0.05, np.radians(8)  # a slider's, a hinge's
 _MOST_AXIS_ERROR_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
+_LEAST_BASE = 0.02  # of the part's tracks; strays that fit a static point by chance are fewer
 _HELD_OUT = 4  # every so many tracks
 _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do better than one
-_CHAIN_MARGIN = 1.5  # a joint on the base is the simpler story
+_CHAIN_MARGIN = 1.5  # a joint on the base is the simpler model
 
 
 def find_joints(tracks: Tracks, box: Box, wanted: int | None, seed: int) -> list[Hypothesis]:
-    """`wanted` is the number of joints, if the user gave it. A parent comes before its children."""
+    """`wanted` is the number of joints, if the user gave it. A parent comes before its children.
+
+    If a motion leaves no base behind, the object was moved or the cameras are wrong. Then that
+    hypothesis comes alone, as `is_root_motion`, unless a joint is still `wanted`.
+    """
     rng, views, found = np.random.default_rng(seed), len(tracks.centres), list[Hypothesis]()
-    everything = np.arange(len(tracks))
-    known = triangulate_static(tracks, box.centre)  # at best, so far
+    known = triangulate_static(tracks, box.centre)  # its errors are the least over the known parts
     for _ in progress.track(range(MAX_PARTS - 1), "looking for joints"):
-        frames = [
-            tracks.seen_from(pose) for pose in world_from_parts([g.joint for g in found], views)
-        ]
-        least = max([_LEAST_GAIN, *(_LEAST_SHARE * guess.gain for guess in found)])
-        least *= 0.3 if len(found) < (wanted or 0) else 1
-        best = _best_on_any_part(frames, found, known, least, box, rng)
+        in_parts = [tracks.seen_from(p) for p in world_from_parts([h.joint for h in found], views)]
+        is_wanted = len(found) < (wanted or 0)
+        least = max([_LEAST_GAIN, *(_LEAST_SHARE * h.gain for h in found)])
+        best = _best_on_any_part(
+            in_parts, found, known, least * (0.3 if is_wanted else 1), box, rng
+        )
         if best is None:
             break
-        own = frames[best.joint.parent]
-        same = [
-            k
-            for k, guess in enumerate(found)
-            if guess.joint.parent == best.joint.parent and _in_line(guess.joint, best.joint)
-        ]
+        in_parent = in_parts[best.joint.parent]
+        same = [k for k, h in enumerate(found) if _is_same_hinge(h.joint, best.joint)]
         if same:  # a part that was lost and found again
-            found[same[0]] = best = found[same[0]].merged(best, own, box.centre)
-        elif (
-            len(found) == wanted
-            or best.finished(own, box.centre).axis_error_deg > _MOST_AXIS_ERROR_DEG
-        ):
+            found[same[0]] = best = found[same[0]].merge(best, in_parent, box.centre)
+        elif best.finished(in_parent, box.centre).axis_error_deg > _MOST_AXIS_ERROR_DEG:
+            break
+        elif not (is_wanted or best.joint.parent or _has_base(tracks, best, known, box)):
+            return [replace(best, is_root_motion=True)]
+        elif len(found) == wanted:
             break
         else:
-            found.append(best := best.resumed(own, box.centre, _unexplained(known)))
-        error = triangulate(own, everything, best.joint, (0, views), box.centre).error
-        known = replace(known, error=np.minimum(known.error, error))
+            best = best.reacquire(in_parent, box.centre, np.flatnonzero(known.error > INLIER))
+            found.append(best)
+        known = replace(known, error=np.minimum(known.error, _errors(in_parent, best, box)))
     return found
 
 
-def _unexplained(known: Triangulated) -> np.ndarray:
-    return np.flatnonzero(known.error > 1.5 * NOISE)
+def _errors(tracks: Tracks, part: Hypothesis, box: Box) -> np.ndarray:
+    """[N]: of every track, as a point on the `part`."""
+    return replace(part, inliers=np.arange(len(tracks))).explained(tracks, box.centre).error
+
+
+def _has_base(tracks: Tracks, part: Hypothesis, known: Triangulated, box: Box) -> bool:
+    """Whether the joint beats the best rigid explanation, in which the cameras are free.
+
+    From one view to the next, a rigid object can follow the part's tracks or the base's, and loses
+    only the fewer. The base is what stays within the `box`, off the ground. Steps count by how far
+    the joint moves in them.
+    """
+    on_object = box.contains(known.points) & (known.points[:, 2] > box.low[2] + ABOVE_GROUND)
+    base = np.flatnonzero(on_object & _fits_better(known.error, _errors(tracks, part, box)))
+    moved, staying = tracks.links(part.inliers), tracks.links(base)
+    steps = np.abs(np.diff(part.joint.values))
+    return bool(steps @ np.minimum(moved, staying) > _LEAST_BASE * steps @ moved)
+
+
+def _fits_better(error: np.ndarray, rival_error: np.ndarray) -> np.ndarray:
+    return (error < INLIER) & (rival_error > 3 * error)
 
 
 def _best_on_any_part(
-    frames: list[Tracks],
+    in_parts: list[Tracks],
     found: list[Hypothesis],
     known: Triangulated,
-    least: float,
+    least_gain: float,
     box: Box,
     rng: np.random.Generator,
 ) -> Hypothesis | None:
-    """`frames` are the tracks in each known part's frame."""
-    guesses = []
-    for parent, own in enumerate(frames):
-        guess = _best_guess(own, known, box, _GROWN_ON_PART if parent else _GROWN, rng)
-        if guess is None or guess.gain < least:
+    """`in_parts` are the tracks in each known part's frame."""
+    candidates = []
+    for parent, tracks in enumerate(in_parts):
+        best = _best_on_part(tracks, known, box, _GROWN_ON_PART if parent else _GROWN, rng)
+        if best is None or best.gain < least_gain:
             continue
-        guess = replace(guess, joint=replace(guess.joint, parent=parent)).refitted(own, box.centre)
+        best = replace(best, joint=replace(best.joint, parent=parent)).refit(tracks, box.centre)
         if parent:
             above = found[parent - 1].joint
-            beside = guess.unchained(above, frames[above.parent], box.centre)
-            unchained, chained = (
-                np.quantile(trial.explained(frames[trial.joint.parent], box.centre).error, 0.75)
-                for trial in (beside, guess)
+            sibling = best.unchain(above, in_parts[above.parent], box.centre)
+            sibling_error, chain_error = (
+                np.quantile(h.explained(in_parts[h.joint.parent], box.centre).error, 0.75)
+                for h in (sibling, best)
             )
-            guess = beside if unchained < _CHAIN_MARGIN * chained else guess
-        guesses.append(guess)
+            best = sibling if sibling_error < _CHAIN_MARGIN * chain_error else best
+        candidates.append(best)
     return max(
-        guesses, key=lambda g: g.gain / (_CHAIN_MARGIN if g.joint.parent else 1), default=None
+        candidates, key=lambda h: h.gain / _CHAIN_MARGIN ** (h.joint.parent > 0), default=None
     )
 
 
-def _best_guess(
+def _best_on_part(
     tracks: Tracks, known: Triangulated, box: Box, most_grown: int, rng: np.random.Generator
 ) -> Hypothesis | None:
-    views = len(tracks.centres)
-    moving = _unexplained(known)
-    grower = Grower(tracks, moving[moving % _HELD_OUT > 0], box.centre)
-    openings = [
-        (first, track)
-        for first in range(views - WINDOW + 1)
-        for track in grower.static_outliers(first)
-    ]
-    best: dict[bool, Hypothesis] = {}
+    views, outliers = len(tracks.centres), np.flatnonzero(known.error > INLIER)
+    is_held_out = outliers % _HELD_OUT == 0
+    grower = Grower(tracks, outliers[~is_held_out], box.centre)
+    starts = [(v, track) for v in range(views - WINDOW + 1) for track in grower.static_outliers(v)]
+    best: dict[bool, Hypothesis] = {}  # by whether it is a hinge
     grown = 0
-    for opening in rng.permutation(len(openings))[:_SEEDS]:
-        first, track = openings[opening]
-        seeds = [
-            seed for is_hinge in (True, False) if (seed := grower.seed(first, track, is_hinge, rng))
-        ]
-        for joint, inliers in seeds:
-            joint, inliers = grower.grow(joint, inliers, first)
-            state = triangulate(tracks, moving, joint, (0, views), box.centre)
-            points = state.points[np.isin(moving, inliers)]
+    for first, track in rng.permutation(starts)[:_SEEDS]:
+        seeds = [seed for kind in (True, False) if (seed := grower.seed(first, track, kind, rng))]
+        for seed in seeds:
+            joint, inliers = grower.grow(*seed, first)
+            fit = triangulate(tracks, outliers, joint, (0, views), box.centre)
+            points = fit.points[np.isin(outliers, inliers)]
             if not _is_plausible(joint, points, box):
                 continue
-            sure = (state.error < 1.5 * NOISE) & (known.error[moving] > 3 * state.error)
-            sure &= Box.around(points).grown(0.03).contains(state.points)
-            gains = (known.cost(NOISE)[moving] - state.cost(NOISE)) * sure
-            guess = Hypothesis(
-                joint, moving[sure], gains.sum(), gains[moving % _HELD_OUT == 0].sum()
-            )
-            if joint.is_hinge not in best or guess.gain > best[joint.is_hinge].gain:
-                best[joint.is_hinge] = guess
+            sure = _fits_better(fit.error, known.error[outliers])
+            sure &= Box.around(points).grown(0.03).contains(fit.points)
+            gains = (known.cost(NOISE)[outliers] - fit.cost(NOISE)) * sure
+            if joint.is_hinge not in best or gains.sum() > best[joint.is_hinge].gain:
+                best[joint.is_hinge] = Hypothesis(
+                    joint, outliers[sure], gains.sum(), gains[is_held_out].sum()
+                )
         if (grown := grown + bool(seeds)) == most_grown:
             break
     slider, hinge = best.get(False), best.get(True)
     if slider and hinge and np.isin(slider.inliers, hinge.inliers).mean() > 0.5:
         return hinge if hinge.held_out_gain > _HINGE_MARGIN * slider.held_out_gain else slider
-    return max(best.values(), key=lambda guess: guess.gain, default=None)
+    return max(best.values(), key=lambda h: h.gain, default=None)
 
 
 def _is_plausible(joint: Joint, points: np.ndarray, box: Box) -> bool:
-    """Whether the part moves enough to tell, and hangs on the object."""
-    if len(points) < 12 or np.ptp(joint.values) < (
-        _LEAST_SWING if joint.is_hinge else _LEAST_SLIDE
-    ):
+    """Whether the part moves enough to tell, and is near both its hinge and the object."""
+    if len(points) < 12 or np.ptp(joint.values) < _LEAST_TRAVEL[joint.is_hinge]:
         return False
     lever = np.linalg.norm(np.cross(points - joint.pivot, joint.axis), axis=1)
     if joint.is_hinge and lever.min() > max(0.4, 2 * np.ptp(lever)):
@@ -142,10 +156,7 @@ def _is_plausible(joint: Joint, points: np.ndarray, box: Box) -> bool:
     return bool(np.linalg.norm(np.median(points, 0) - box.centre) < box.diagonal)
 
 
-def _in_line(a: Joint, b: Joint) -> bool:
-    if not (a.is_hinge and b.is_hinge):
-        return False
-    nearest = b.pivot - (b.pivot @ b.axis) * b.axis
-    return bool(
-        abs(a.axis @ b.axis) > 0.99 and np.linalg.norm(np.cross(nearest - a.pivot, a.axis)) < 0.1
-    )
+def _is_same_hinge(a: Joint, b: Joint) -> bool:
+    apart = np.linalg.norm(np.cross(b.pivot - (b.pivot @ b.axis) * b.axis - a.pivot, a.axis))
+    is_in_line = abs(a.axis @ b.axis) > 0.99 and apart < 0.1
+    return bool(a.is_hinge and b.is_hinge and a.parent == b.parent and is_in_line)
