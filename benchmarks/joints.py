@@ -18,7 +18,7 @@ import orbitwin
 from orbitwin.apps.synthetic import film, scenes
 
 
-def scanned(video: Path, out: Path) -> tuple[list[dict], dict[int, np.ndarray]]:
+def scan_once(video: Path, out: Path) -> tuple[list[dict], dict[int, np.ndarray]]:
     """The joints, and the cameras' poses by source index."""
     if not (out / "object.glb").exists():
         orbitwin.scan(video, out)
@@ -37,17 +37,19 @@ def angle_deg(
     return float(np.degrees(np.arccos(min(abs(u @ vt @ axis @ trimesh.unitize(other)), 1))))
 
 
-def arm(out: Path) -> str:
+def check_arm(out: Path) -> str:
     stage, cameras = scenes.arm_on_table(150), film.walk_round(150, (800, 600))
     film.write_video(stage, cameras, out / "arm.mp4")
-    joints, poses = scanned(out / "arm.mp4", out / "arm")
+    joints, poses = scan_once(out / "arm.mp4", out / "arm")
     true = [cameras[k].world_from_camera * (1, -1, -1, 1) for k in poses]
     pairs = zip(joints, stage.joints, strict=True)
-    errors = [angle_deg(joint["axis"], own.axis, [*poses.values()], true) for joint, own in pairs]
+    errors = [
+        angle_deg(joint["axis"], truth.axis, [*poses.values()], true) for joint, truth in pairs
+    ]
     return f"{[(j['type'], j['parent']) for j in joints]}, {np.round(errors, 2)} degrees off"
 
 
-def halved(video: Path, out: Path) -> str:
+def check_half_rate(video: Path, out: Path) -> str:
     half = out.with_name(f"{out.name}-half.mp4")
     with av.open(video) as source, av.open(half, "w") as target:
         given = source.streams.video[0]
@@ -57,7 +59,10 @@ def halved(video: Path, out: Path) -> str:
         for frame in itertools.islice(source.decode(given), 0, None, 2):
             target.mux(stream.encode(av.VideoFrame.from_ndarray(frame.to_ndarray(format="rgb24"))))
         target.mux(stream.encode())
-    ((joint,), poses), ((other,), others) = scanned(video, out), scanned(half, half.with_suffix(""))
+    ((joint,), poses), ((other,), others) = (
+        scan_once(video, out),
+        scan_once(half, half.with_suffix("")),
+    )
     shared = [k for k in others if 2 * k in poses]
     moved = angle_deg(
         joint["axis"], other["axis"], [poses[2 * k] for k in shared], [others[k] for k in shared]
@@ -78,7 +83,9 @@ def main() -> None:
         video = options.shared / f"captures/real/{name}/video.mp4"
         print(
             f"{name}:",
-            arm(options.out) if name == "arm" else halved(video, options.out / f"real-{name}"),
+            check_arm(options.out)
+            if name == "arm"
+            else check_half_rate(video, options.out / f"real-{name}"),
             flush=True,
         )
 

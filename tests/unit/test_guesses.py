@@ -28,15 +28,15 @@ def box(low, high, part=0):
     )
 
 
-def field_of(distances, greys=lambda places: 0.6):
+def field_of(distances, greys=lambda points: 0.6):
     room = Box(np.array([-0.36, -0.36, -0.05]), np.array([0.36, 0.36, 0.7]))
     field = SdfGrid.empty([room] * len(distances), VOXEL, band.WIDTH)
     for part, distance in enumerate(distances):
         values = field.values[field.cells(part)]
         cells = np.moveaxis(np.indices(values.shape[:3]), 0, -1) + field.bounds[part, 0]
-        places = transform_points(np.linalg.inv(field.grid_from_part(part)), cells)
-        values[..., 0] = np.clip(distance(places) / VOXEL + 0.01, -band.WIDTH, band.WIDTH)
-        values[..., 1:] = np.expand_dims(greys(places), -1)
+        points = transform_points(np.linalg.inv(field.grid_from_part(part)), cells)
+        values[..., 0] = np.clip(distance(points) / VOXEL + 0.01, -band.WIDTH, band.WIDTH)
+        values[..., 1:] = np.expand_dims(greys(points), -1)
     return field
 
 

@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from scipy.spatial.transform import Rotation
+from scipy.spatial import KDTree
 
 from orbitwin.apps.synthetic import film, scenes
+from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.kinematics import Joint, world_from_parts
+from orbitwin.geometry.kinematics import Joint, starting_at_zero, world_from_parts
 from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.mesh.extraction import mesh_parts
 from orbitwin.mesh.model import Model
 from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.motion import bundle
@@ -17,6 +19,13 @@ from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
 from orbitwin.motion.tracks import TrackedView, in_space
 from orbitwin.motion.triangulation import triangulate
+from orbitwin.sdf import grid
+from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.field import Part
+from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.scene import Scene
+from orbitwin.settings import FitSettings
+from orbitwin.vision.stereo import DepthView
 
 VIEWS = 40
 BOX = Box(np.array([-0.5, -0.5, 0]), np.array([0.5, 0.5, 1]))
@@ -24,26 +33,23 @@ CAMERAS = film.walk_round(VIEWS, (800, 600), 250)
 DRAWER = Joint(
     False, unit(np.array([0.3, -1, 0])), np.zeros(3), 0.3 * np.sin(np.arange(VIEWS) / 6) ** 2
 )
+GREY = 0.6, 0.6, 0.6
+FLOOR = Shape((0, 0, 0), (0.6, 0.6, 0), 0, GREY)
+NEIGHBOUR = Shape((0.7, 0, 0.2), (0.1, 0.1, 0.2), 0, GREY)
 
 
 def tracks_of(stage, rng, noise=0.25, strays=0.1):
-    poses, rows = world_from_parts(stage.joints, VIEWS), []
+    """The stage's shapes take turns to get a track."""
+    poses, shapes, rows = world_from_parts(stage.joints, VIEWS), stage.shapes, []
     for name in range(1500):
-        shape = stage.shapes[name % len(stage.shapes)]
+        shape = shapes[name % len(shapes)]
         point = shape.centre + rng.uniform(-1, 1, 3) * shape.half_size
         drift = rng.normal(0, 3, 2) * (rng.random() < strays)
         first = rng.integers(-6, VIEWS)
         for view in range(max(first, 0), min(first + rng.integers(4, 12), VIEWS)):
-            pixel = CAMERAS[view].project(transform_points(poses[shape.part, view], point[None]))[
-                0
-            ][0]
-            rows.append(
-                (
-                    view,
-                    name,
-                    *(pixel + rng.normal(0, noise, 2) + drift * (view - first)) / (800, 600),
-                )
-            )
+            placed = transform_points(poses[shape.part, view], point[None])
+            pixel = CAMERAS[view].project(placed)[0][0] + rng.normal(0, noise, 2)
+            rows.append((view, name, *(pixel + drift * (view - first)) / (800, 600)))
     table = np.array(rows)
     seen = [table[table[:, 0] == view] for view in range(VIEWS)]
     return in_space([TrackedView(rows[:, 1].astype(int), rows[:, 2:]) for rows in seen], CAMERAS)[0]
@@ -68,6 +74,7 @@ def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
     ]
 
     assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
+    assert not any(h.is_root_motion for h in hypotheses)
     start = world_from_parts(joints, VIEWS)[:, 0]
     for found, true in zip(joints, stage.joints, strict=True):
         pose = start[found.parent]
@@ -87,6 +94,74 @@ def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
     assert find_joints(tracks_of(robot, rng, strays=0.4), BOX, None, 0) == []
 
 
+def moved_whole(is_hinge):
+    """A chest that is turned on the spot or pushed, halfway through, on a floor that stays."""
+    axis, travel = (np.array([0, 0, 1.0]), 0.9) if is_hinge else (np.array([0.6, 0.8, 0]), 0.2)
+    joint = Joint(is_hinge, axis, np.zeros(3), travel * np.clip((np.arange(VIEWS) - 18) / 3, 0, 1))
+    shapes = [replace(shape, part=1) for shape in scenes.chest_on_table(VIEWS).shapes]
+    return Stage((*shapes, FLOOR, NEIGHBOUR), joints=(joint,))
+
+
+@pytest.mark.parametrize("is_hinge", [True, False], ids=["turned", "pushed"])
+def test_an_object_that_is_moved_whole_has_no_joint(is_hinge, rng):
+    stage = moved_whole(is_hinge)
+    (found,) = find_joints(tracks_of(stage, rng), BOX, None, 0)
+    assert found.is_root_motion
+    assert abs(found.joint.axis @ stage.joints[0].axis) > np.cos(np.radians(1))
+
+
+def test_the_users_count_of_parts_makes_a_joint_of_a_part_whose_base_has_no_track():
+    (found,) = find_joints(tracks_of(moved_whole(True), np.random.default_rng(0)), BOX, 1, 0)
+    assert not found.is_root_motion
+
+
+def test_a_lid_keeps_its_hinge_on_a_thin_base_that_has_a_twentieth_of_the_tracks(rng):
+    chest = scenes.chest_on_table(VIEWS)
+    base = Shape((0, 0, 0.03), (0.38, 0.26, 0), 0, GREY)
+    stage = replace(chest, shapes=(base, *[chest.shapes[-1]] * 19))
+    (found,) = find_joints(tracks_of(stage, rng), BOX, None, 0)
+    assert (found.joint.kind, found.is_root_motion) == ("revolute", False)
+
+
+def test_a_drawer_and_a_lid_are_found_and_their_three_parts_fitted():
+    rng, chest = np.random.default_rng(0), scenes.chest_on_table(VIEWS)
+    case = Shape((0, 0, 0.2), (0.37, 0.25, 0.19), 0.01, (0.3, 0.5, 0.75))
+    drawer = Shape((0, -0.2, 0.2), (0.2, 0.1, 0.08), 0.01, (0.4, 0.8, 0.45), part=2)
+    slider = replace(DRAWER, axis=np.array([0, -1.0, 0]), values=DRAWER.values / 2)
+    stage = Stage((case, chest.shapes[-1], drawer), joints=(*chest.joints, slider))
+    hypotheses = find_joints(tracks_of(stage, rng), BOX, None, 0)
+    joints = starting_at_zero(sorted((h.joint for h in hypotheses), key=lambda j: not j.is_hinge))
+    assert [(j.kind, j.parent) for j in joints] == [("revolute", 0), ("prismatic", 0)]
+
+    # Stereo is exact here; the parts are posed by the joints that were found.
+    frames, views, clouds = np.arange(0, VIEWS, 2), [], [[], [], []]
+    true_poses = world_from_parts(stage.joints, VIEWS)
+    for frame in frames:
+        camera = replace(CAMERAS[frame].resized(0.32), radial=np.zeros(2))
+        depth = film.shoot(stage, camera.resized(0.5), frame).depth
+        image = film.shoot(stage, camera, frame).image
+        views.append(DepthView(camera, image, depth, np.full(depth.shape, 8, np.uint8)))
+        for shape, cloud, pose in zip(stage.shapes, clouds, true_poses[:, frame], strict=True):
+            points = transform_points(np.linalg.inv(pose), views[-1].points().reshape(-1, 3)[::7])
+            cloud.extend(points[np.abs(shape.distance(points)) < 0.003])
+    parts = Part.hung_on(joints, list(map(np.array, clouds)), frames, np.ones(VIEWS, bool))
+    ignore = [np.zeros(view.depth.shape, bool) for view in views]
+    scene = Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02, [None] * len(views))
+    field, bones = fit_surface(Backdrop.of(scene, rng), FitSettings(80, (60,)), 0)
+
+    for mesh, cloud in zip(mesh_parts(field, bones, scene).meshes, clouds, strict=True):
+        assert np.quantile(KDTree(mesh.vertices).query(cloud)[0], 0.9) < 1.5 * field.voxel
+    # In the case, the lid and the drawer's front; in the air that the open drawer fills; and where
+    # the shut drawer lies within the case, which either may keep.
+    probes = np.array([(0, 0.1, 0.2), (0, -0.1, 0.44), *((0, -y, 0.2) for y in (0.29, 0.35, 0.22))])
+    solids = [
+        grid.sample(field.values, transform_points(field.grid_from_part(k), probes))[:, 0] < 0
+        for k in range(3)
+    ]
+    assert np.array_equal(np.array(solids)[:, :4], np.eye(3, 4))
+    assert np.sum(solids, 0)[4] == 1
+
+
 @pytest.mark.parametrize(
     "stage", [scenes.chest_on_table(VIEWS), with_drawer()], ids=["hinge", "slider"]
 )
@@ -95,13 +170,7 @@ def test_the_gradient_agrees_with_finite_differences(stage, rng):
     chosen = np.arange(len(stage.shapes) - 1, 600, len(stage.shapes))
 
     def fit(step):
-        joint = stage.joints[0]
-        moved = replace(
-            joint,
-            axis=Rotation.from_rotvec(step[:3]).apply(joint.axis),
-            pivot=joint.pivot + step[3:6],
-            values=joint.values + step[6:],
-        )
+        moved = stage.joints[0].stepped(step)
         return triangulate(tracks, chosen, moved, (0, VIEWS), BOX.centre, noise)
 
     start = rng.normal(0, 0.002, 6 + VIEWS)

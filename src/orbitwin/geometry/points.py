@@ -16,8 +16,8 @@ def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
 
 def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     counts = np.bincount(groups)
-    inliers = coo_array((1 / counts[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
-    return inliers.tocsr() @ values
+    averaging = coo_array((1 / counts[groups], (groups, np.arange(len(groups)))), dtype=np.float32)
+    return averaging.tocsr() @ values
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:

@@ -6,13 +6,14 @@ import cv2
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime.threads import kernel
 
 
 @dataclass(frozen=True)
 class Raster:
     face: np.ndarray  # [H, W]; -1 where there is none
-    weights: np.ndarray  # [H, W, 3]: barycentric, true to perspective
+    weights: np.ndarray  # [H, W, 3]: barycentric, perspective-correct
     depth: np.ndarray  # [H, W]; infinite where there is no face
 
     @property
@@ -44,27 +45,22 @@ def rasterise(
 
 
 def outline(points: np.ndarray, camera: Camera, voxel: float, margin: float) -> np.ndarray:
-    """The pixels that voxels at `points` cover, and those within `margin` voxels of them."""
-    pixels, depth = camera.project(points)
-    inside = camera.contains(pixels, depth)
-    covered = np.zeros(camera.shape, np.uint8)
-    if inside.any():
-        covered[pixels[inside, 1].astype(int), pixels[inside, 0].astype(int)] = 1
-        radius = int(np.ceil((0.7 + margin) * voxel * camera.focal[0] / depth[inside].mean()))
-        covered = cv2.dilate(
-            covered, cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * radius + 1,) * 2)
-        )
-    return covered > 0
+    """The silhouette of voxels at `points`, dilated by `margin` voxels."""
+    seen, covered = Projection.of(points, camera), np.zeros(camera.shape, np.uint8)
+    if not seen.in_frame.any():
+        return covered > 0
+    covered[tuple(index[seen.in_frame] for index in seen.index)] = 1
+    radius = np.ceil((0.7 + margin) * voxel * camera.focal[0] / seen.depth[seen.in_frame].mean())
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (2 * int(radius) + 1,) * 2)
+    return cv2.dilate(covered, disc) > 0
 
 
 def splat(points: np.ndarray, camera: Camera, spacing: float) -> np.ndarray:
-    """The depth of a cloud's near side; 1e9 where there is none."""
-    pixels, depth = camera.project(points)
-    inside = camera.contains(pixels, depth)
-    drawn = np.full(camera.shape, 1e9, np.float32)
-    np.minimum.at(drawn, tuple(pixels[inside, ::-1].astype(int).T), depth[inside])
-    radius = int(np.ceil(spacing * camera.focal[0] / np.abs(np.append(depth, 1)).mean()))
-    return cv2.erode(drawn, np.ones((2 * radius + 1,) * 2))
+    """The depth buffer of a point cloud; 1e9 where there is no point."""
+    seen, buffer = Projection.of(points, camera), np.full(camera.shape, 1e9, np.float32)
+    np.minimum.at(buffer, seen.index, np.where(seen.in_frame, seen.depth, 1e9))
+    radius = int(np.ceil(spacing * camera.focal[0] / np.abs(np.append(seen.depth, 1)).mean()))
+    return cv2.erode(buffer, np.ones((2 * radius + 1,) * 2))
 
 
 @kernel
@@ -79,14 +75,10 @@ def _draw(
         area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
         if min(az, bz, cz) <= 0 or area == 0:
             continue
-        left, right = (
-            max(np.ceil(min(ax, bx, cx) - 0.5), 0),
-            min(max(ax, bx, cx) + 0.5, face.shape[1]),
-        )
-        top, bottom = (
-            max(np.ceil(min(ay, by, cy) - 0.5), 0),
-            min(max(ay, by, cy) + 0.5, face.shape[0]),
-        )
+        left = max(np.ceil(min(ax, bx, cx) - 0.5), 0)
+        right = min(max(ax, bx, cx) + 0.5, face.shape[1])
+        top = max(np.ceil(min(ay, by, cy) - 0.5), 0)
+        bottom = min(max(ay, by, cy) + 0.5, face.shape[0])
         for i in range(int(top), int(bottom)):
             for j in range(int(left), int(right)):
                 x, y = j + 0.5, i + 0.5
@@ -97,8 +89,5 @@ def _draw(
                 z = 1 / (u / az + v / bz + (1 - u - v) / cz)
                 if z < depth[i, j]:
                     face[i, j], depth[i, j] = f, z
-                    weights[i, j, 0], weights[i, j, 1], weights[i, j, 2] = (
-                        u / az * z,
-                        v / bz * z,
-                        (1 - u - v) / cz * z,
-                    )
+                    weights[i, j, 0], weights[i, j, 1] = u / az * z, v / bz * z
+                    weights[i, j, 2] = (1 - u - v) / cz * z

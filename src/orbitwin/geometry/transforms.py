@@ -2,7 +2,7 @@
 
 import numpy as np
 
-OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its own inverse
+OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its members inverse
 
 
 def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -10,7 +10,7 @@ def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def transform_each(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Each of the points [N, 3] by its own transform [N, 4, 4]."""
+    """Each of the points [N, 3] by its members transform [N, 4, 4]."""
     return np.einsum("nij,nj->ni", a_from_b[:, :3, :3], points) + a_from_b[:, :3, 3]
 
 
@@ -38,9 +38,9 @@ def look_at(eye: np.ndarray, target: np.ndarray) -> np.ndarray:
 
 
 def transform_grouped(poses: np.ndarray, points: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each of the `points` by its group's pose, of a few."""
+    """Each of the `points` by the pose of its group. Suits few groups."""
     placed = transform_points(poses[0].astype(points.dtype), points)
     for group, pose in enumerate(poses[1:], 1):
-        own = np.flatnonzero(groups == group)
-        placed[own] = transform_points(pose, points[own])
+        members = np.flatnonzero(groups == group)
+        placed[members] = transform_points(pose, points[members])
     return placed

@@ -12,7 +12,7 @@ from orbitwin.geometry.kinematics import Joint, world_from_parts
 from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.geometry.triangles import Triangles
 
-_ALLOWED = 0.003  # of the model's diagonal
+_ALLOWED = 0.003  # penetration, of the model's diagonal
 _SWEEP_STEPS = 24
 
 
@@ -29,19 +29,19 @@ def cleared(
     pieces: Sequence[Sequence[Triangles]], joints: Sequence[Joint], diagonal: float
 ) -> list[list[Triangles]]:
     """Each part's convex pieces, with the joints at 0."""
-    parts = [[_Piece(Manifold.hull_points(piece.vertices)) for piece in own] for own in pieces]
+    parts = [[_Piece(Manifold.hull_points(piece.vertices)) for piece in link] for link in pieces]
     poses, allowed = _sweeps(joints), _ALLOWED * diagonal
     for first, second in combinations(range(len(parts)), 2):
         relative = np.linalg.inv(poses[first]) @ poses[second]
         for pose in np.unique(relative.round(9), axis=0):
-            _part(parts[first], parts[second], pose, allowed)
+            _separate(parts[first], parts[second], pose, allowed)
     return [
         [
             piece.mesh.unpinched()
-            for piece in own
+            for piece in link
             if piece.solid.volume() > allowed * piece.solid.surface_area() / 8
         ]
-        for own in parts
+        for link in parts
     ]
 
 
@@ -55,23 +55,21 @@ def _sweeps(joints: Sequence[Joint]) -> np.ndarray:
     return world_from_parts(swept, len(joints) * _SWEEP_STEPS)
 
 
-def _part(
+def _separate(
     firsts: list[_Piece], seconds: list[_Piece], first_from_second: np.ndarray, allowed: float
 ) -> None:
-    """Cut each overlap off the bulkier piece, by the plane that takes least."""
+    """Cut each overlap off the bulkier piece, along the axis of least penetration."""
     rotation, shift = first_from_second[:3, :3], first_from_second[:3, 3]
     for j in range(len(seconds)):
         placed = transform_points(first_from_second, seconds[j].mesh.vertices)
         for i, first in enumerate(firsts):
-            own = first.mesh.vertices
-            if (
-                not (len(own) and len(placed))
-                or (own.min(0) > placed.max(0)).any()
-                or (own.max(0) < placed.min(0)).any()
-            ):
+            fixed = first.mesh.vertices
+            if not (len(fixed) and len(placed)):
+                continue
+            if (fixed.min(0) > placed.max(0)).any() or (fixed.max(0) < placed.min(0)).any():
                 continue
             normals = np.vstack([first.normals, -seconds[j].normals @ rotation.T])
-            ends, starts = (own @ normals.T).max(0), (placed @ normals.T).min(0)
+            ends, starts = (fixed @ normals.T).max(0), (placed @ normals.T).min(0)
             k = np.argmin(ends - starts)
             if ends[k] - starts[k] <= allowed:
                 continue

@@ -1,8 +1,8 @@
 """Unwrap a mesh and bake its texture from the frames.
 
-Each vertex first picks the few frames that see it best: unhidden, face on, away from outlines, and
-with the colour that most frames agree on, which leaves out highlights and things in the way. Texels
-then blend those frames, each levelled to a common exposure.
+Each vertex first picks the few frames that see it best: visible, face on, away from depth edges,
+and near the frames' consensus colour, which leaves out highlights and occluders. Texels then blend
+those frames, each levelled to a common exposure.
 """
 
 from collections.abc import Callable, Sequence
@@ -19,14 +19,16 @@ from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_grouped, unit
 from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel, in_ranges, kernel
 from orbitwin.vision import pictures
+from orbitwin.vision.exposure import exposure_gain
 
 _BLENDED_VIEWS = 7
 _DEPTH_TOLERANCE = 0.006  # of the mesh's diagonal
-_OUTLINE_PX = 3.0  # nearer than this to an outline, a pixel may hold background
-_COLOUR_TOLERANCE = 30.0
+_EDGE_PX = 3.0  # nearer than this to a depth edge, a pixel may hold background
+_COLOUR_TOLERANCE = 30.0  # grey levels, of the Cauchy weights
 _GUTTER = 3  # texels
 
 
@@ -39,7 +41,7 @@ class TexturedMesh:
     uv: np.ndarray  # [N, 2], from the texture's top left
     texture: np.ndarray  # [S, S, 3], sRGB bytes
     seen_share: float  # of the surface's area, that some frame shows
-    # [V]: each frame's correlation with the colours that the frames agree on; NaN if hidden
+    # [V]: each frame's NCC with the colours that the frames agree on; NaN if hidden
     likeness: np.ndarray
     psnr: np.ndarray  # [V]: the same in decibels, allowing for its exposure
 
@@ -64,23 +66,23 @@ def bake(
     vertices, faces, normals = map(np.array, (mesh.vertices, mesh.faces, mesh.vertex_normals))
     tolerance = _DEPTH_TOLERANCE * mesh.scale
 
-    def look(view: int) -> tuple[np.ndarray, np.ndarray]:
+    def observe(view: int) -> tuple[np.ndarray, np.ndarray]:
         poses = world_from_parts[:, view]
         posed = transform_grouped(poses, vertices, parts)
         turned = transform_grouped(poses, vertices + normals, parts) - posed
         hidden = pictures.stretched(occluders[view], cameras[view])
-        return _look(posed, faces, turned, cameras[view], read(view), hidden, tolerance)
+        return _observe_vertices(posed, faces, turned, cameras[view], read(view), hidden, tolerance)
 
-    looks = in_parallel(look, range(len(cameras)))
+    observed = in_parallel(observe, range(len(cameras)))
     progress.say("  unwrapping")
     originals, atlas_faces, uv = _unwrap(vertices, faces, side)
-    colours, merits = (np.array(column) for column in zip(*looks, strict=True))
-    gains, consensus, weights = _agree(colours, merits * ~held_out[:, None])
+    colours, merits = (np.array(column) for column in zip(*observed, strict=True))
+    gains, consensus, weights = _find_consensus(colours, merits * ~held_out[:, None])
     seen = np.count_nonzero(weights, axis=0) > 0
-    likeness = _likeness(colours.mean(2), consensus.mean(1), merits * seen)
+    likeness = _ncc(colours.mean(2), consensus.mean(1), merits * seen)
     # By place and by normal, or the back of a wall would take the colour of its other side.
-    stances = np.hstack([vertices, 0.1 * mesh.scale * normals])
-    nearest_seen = KDTree(stances[seen]).query(stances[~seen], 16, eps=0.5)[1]
+    keys = np.hstack([vertices, 0.1 * mesh.scale * normals])
+    nearest_seen = KDTree(keys[seen]).query(keys[~seen], 16, eps=0.5)[1]
     consensus[~seen] = consensus[seen][np.minimum(nearest_seen, seen.sum() - 1)].mean(1)
 
     texels = raster.rasterise(uv * side, np.ones(len(uv)), atlas_faces, (side, side))
@@ -140,7 +142,7 @@ def _unwrap(
     return originals, atlas_faces.astype(np.int32), uv
 
 
-def _look(
+def _observe_vertices(
     vertices: np.ndarray,
     faces: np.ndarray,
     normals: np.ndarray,
@@ -150,51 +152,58 @@ def _look(
     tolerance: float,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each vertex's colour in one frame, and how well the frame shows it."""
-    drawn = np.minimum(raster.render(vertices, faces, camera).depth, 1e9)
-    drawn[hidden] = 0
-    step = cv2.morphologyEx(drawn, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 5 * tolerance
-    inland = cv2.distanceTransform(np.pad(~step[1:-1, 1:-1], 1).astype(np.uint8), cv2.DIST_L2, 3)
-    pixels, depth = camera.project(vertices)
-    column, row = camera.nearest_indices(pixels)
+    seen = Projection.of(vertices, camera)
+    buffer = np.minimum(raster.rasterise(seen.pixels, seen.depth, faces, camera.shape).depth, 1e9)
+    buffer[hidden] = 0
+    edges = cv2.morphologyEx(buffer, cv2.MORPH_GRADIENT, np.ones((3, 3))) > 5 * tolerance
+    to_edge = cv2.distanceTransform(np.pad(~edges[1:-1, 1:-1], 1).astype(np.uint8), cv2.DIST_L2, 3)
     facing = np.maximum((unit(camera.position - vertices) * normals).sum(1), 0)
-    visible = camera.contains(pixels, depth) & (depth < drawn[row, column] + tolerance)
-    clear = np.clip(inland[row, column] / _OUTLINE_PX, 0.1, 1) ** 2
-    merit = visible * clear * (facing * camera.focal[0] / np.maximum(depth, 1e-9)) ** 2
-    return cv2.blur(image, (3, 3))[row, column].astype(np.float32), merit.astype(np.float32)
+    merit = seen.visible(buffer, tolerance) * np.clip(seen.sample(to_edge) / _EDGE_PX, 0.1, 1) ** 2
+    merit *= (facing * camera.focal[0] / np.maximum(seen.depth, 1e-9)) ** 2
+    return seen.sample(cv2.blur(image, (3, 3))).astype(np.float32), merit.astype(np.float32)
 
 
-def _agree(colours: np.ndarray, merits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _gains(colours: np.ndarray, consensus: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """[V, 3]"""
+    pairs = zip(colours, weights, strict=True)
+    return np.array([exposure_gain(seen, consensus, weight, np.inf) for seen, weight in pairs])
+
+
+def _find_consensus(
+    colours: np.ndarray, merits: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each frame's gain [V, 3], each vertex's colour [N, 3], and the frames' weights [V, N]."""
     merits = merits / np.maximum(merits.max(0), 1e-20)
     gains, weights = np.ones((len(colours), 3), np.float32), merits
     for _ in range(6):
         levelled = colours / gains[:, None]
-        consensus = (
-            np.einsum("vn,vnc->nc", weights, levelled) / np.maximum(weights.sum(0), 1e-20)[:, None]
-        )
-        unlike = ((levelled - consensus) ** 2).sum(-1) / _COLOUR_TOLERANCE**2
-        weights = merits / (1 + unlike)
-        gains = (np.einsum("vn,vnc->vc", weights, colours) + 100) / (weights @ consensus + 100)
+        consensus = np.einsum("vn,vnc->nc", _shares(weights, 0), levelled)
+        squared_error = ((levelled - consensus) ** 2).sum(-1) / _COLOUR_TOLERANCE**2
+        weights = merits / (1 + squared_error)
+        gains = _gains(colours, consensus, weights)
         gains /= np.median(gains, 0)
     # Less the weight of the first frame left out, so that frames fade in and out with no seam.
     if len(weights) > _BLENDED_VIEWS:
-        weights = np.maximum(weights - 0.95 * np.sort(weights, 0)[-_BLENDED_VIEWS - 1], 0) * (
-            weights > np.sort(weights, 0)[-_BLENDED_VIEWS - 1]
-        )
-    return gains, consensus, weights / np.maximum(weights.sum(0), 1e-20)
+        cut = np.sort(weights, 0)[-_BLENDED_VIEWS - 1]
+        weights = (weights - 0.95 * cut) * (weights > cut)
+    return gains, consensus, _shares(weights, 0)
 
 
-def _likeness(greys: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:
-    shares = merits / np.maximum(merits.sum(1, keepdims=True), 1e-20)
-    own, agreed = (grey - (shares * grey).sum(1, keepdims=True) for grey in (greys, consensus))
-    spread = (shares * own**2).sum(1) * (shares * agreed**2).sum(1)
+def _shares(weights: np.ndarray, axis: int) -> np.ndarray:
+    return weights / np.maximum(weights.sum(axis, keepdims=True), 1e-20)
+
+
+def _ncc(greys: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:
+    shares = _shares(merits, 1)
+    seen, agreed = (grey - (shares * grey).sum(1, keepdims=True) for grey in (greys, consensus))
+    spread = (shares * seen**2).sum(1) * (shares * agreed**2).sum(1)
     shows_enough = np.count_nonzero(merits, 1) > 0.2 * np.median(np.count_nonzero(merits, 1))
-    return np.where(shows_enough, (shares * own * agreed).sum(1) / np.sqrt(spread + 1e-6), np.nan)
+    return np.where(shows_enough, (shares * seen * agreed).sum(1) / np.sqrt(spread + 1e-6), np.nan)
 
 
 def _psnr(colours: np.ndarray, consensus: np.ndarray, merits: np.ndarray) -> np.ndarray:
-    shares = merits / np.maximum(merits.sum(1, keepdims=True), 1e-20)
-    gains = (np.einsum("vn,vnc->vc", shares, colours) + 1) / (shares @ consensus + 1)
+    shares = _shares(merits, 1)
+    gains = _gains(colours, consensus, merits)
     squares = (shares * ((colours - gains[:, None] * consensus) ** 2).mean(2)).sum(1)
     return 10 * np.log10(255**2 / (squares + 1e-3))
 

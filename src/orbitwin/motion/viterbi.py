@@ -1,15 +1,15 @@
-"""The cheapest way through a table of costs, one choice for each view."""
+"""Viterbi's algorithm: the cheapest sequence of states, one for each view."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 
-def cheapest_path(costs: np.ndarray, changes: Sequence[np.ndarray]) -> np.ndarray:
-    """A column of `costs` [V, S] for each view. `changes` [S, S] are the costs between views."""
+def cheapest_path(costs: np.ndarray, transitions: Sequence[np.ndarray]) -> np.ndarray:
+    """A column of `costs` [V, S] for each view. `transitions` [S, S] lie between views."""
     total, choices = costs[0], []
-    for cost, change in zip(costs[1:], changes, strict=True):
-        options = total + change
+    for cost, transition in zip(costs[1:], transitions, strict=True):
+        options = total + transition
         choices.append(options.argmin(1))
         total = options.min(1) + cost
     path = [total.argmin()]

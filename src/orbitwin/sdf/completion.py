@@ -1,7 +1,7 @@
-"""Give furniture its insides, where the frames show them only as darkness.
+"""Guessed geometry: the insides of furniture, which the frames show only as darkness.
 
-A cavity behind a door goes straight back from the door's outline, and a drawer is an open tray.
-The cavity stops at confirmed surface; a tray is made only if most of its top is unconfirmed.
+A cavity behind a door is the door's shape extruded backwards, up to confirmed surface. A drawer
+whose top is dark and unconfirmed becomes an open tray, with a pocket in the base.
 """
 
 from dataclasses import dataclass
@@ -15,24 +15,24 @@ from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.sdf import band, grid
 from orbitwin.sdf.fairing import confirmed_and_shown
 from orbitwin.sdf.field import BORDER, Part, SdfGrid
-from orbitwin.sdf.openings import DEEP, shut_places
+from orbitwin.sdf.openings import DEEP, shut_poses
 from orbitwin.sdf.proxy import ProxyMesh
 from orbitwin.sdf.scene import Scene
 
 # In the spacing of the parts' points.
 _WALL, _LEAST_TRAY = 1.2, 6.0
 _DOOR_OVERLAP, _FRONT_OVERLAP, _PLAY = 1.5, 0.7, 0.3
-_SURE, _OUTSIDE = 0.1, 0.3  # of the views
-_DARK = 0.7  # of a drawer's front
-_LEVEL = 0.2  # the steepest that a drawer runs
+_SURE, _OUTSIDE = 0.1, 0.3  # of the views: that confirm a vertex; that show one on the outside
+_DARK = 0.7  # of the brightness of a drawer's front
+_LEVEL = 0.2  # the steepest slope that a drawer runs on
 
 
 @dataclass(frozen=True)
 class _Block:
-    """Cells of one size, which fill a box that lies along some axes."""
+    """A voxel grid over an oriented box."""
 
     part_from_block: np.ndarray
-    places: np.ndarray  # [X, Y, Z, 3], along the axes
+    points: np.ndarray  # [X, Y, Z, 3], along the axes
 
     @staticmethod
     def over(box: Box, axes: np.ndarray, step: float) -> "_Block":
@@ -40,7 +40,7 @@ class _Block:
         cells = np.moveaxis(np.indices((box.size / step).astype(int) + 2), 0, -1)
         return _Block(compose(step * axes, axes @ box.low), box.low + step * cells)
 
-    def shape(self, field: SdfGrid, part: int, mask: np.ndarray, to_solid: bool = False) -> None:
+    def stamp(self, field: SdfGrid, part: int, mask: np.ndarray, to_solid: bool = False) -> None:
         """Make the part empty, or solid, in the `mask`."""
         grid_from_block = field.grid_from_part(part) @ self.part_from_block
         corners = transform_points(grid_from_block, Box(np.zeros(3), np.array(mask.shape)).corners)
@@ -55,7 +55,7 @@ class _Block:
 
 
 def hollow_out(field: SdfGrid, scene: Scene) -> None:
-    if not (shut := shut_places(scene)):
+    if not (shut := shut_poses(scene)):
         return
     proxy = ProxyMesh.of(field)
     confirmed, shown = confirmed_and_shown(proxy, scene)
@@ -63,14 +63,14 @@ def hollow_out(field: SdfGrid, scene: Scene) -> None:
     kept, normals, spacing = proxy.vertices[is_kept], unit(proxy.areas[is_kept]), scene.spacing
     for index, pose in shut.items():
         part = scene.parts[index]
-        if not len(part.unseen):
+        if part.inwards is None:
             _square_cavity(field, transform_points(pose, part.points), kept, scene)
             continue
-        axes, body = _drawer_body(part, spacing)
+        axes, body = _drawer_box(part, part.inwards, spacing)
         walls = transform_points(np.linalg.inv(pose), kept) @ axes
-        body = _within(body, walls, normals @ pose[:3, :3] @ axes, spacing)
-        own = (proxy.parts == index) & (shown > _SURE)
-        if _looks_open(proxy, own, confirmed > _SURE, axes, body, spacing):
+        body = _fit_in_case(body, walls, normals @ pose[:3, :3] @ axes, spacing)
+        on_drawer = (proxy.parts == index) & (shown > _SURE)
+        if _looks_open(proxy, on_drawer, confirmed > _SURE, axes, body, spacing):
             _make_tray(field, index, pose, axes, body, spacing)
 
 
@@ -85,39 +85,36 @@ def _square_cavity(field: SdfGrid, door: np.ndarray, sure: np.ndarray, scene: Sc
     prism = np.column_stack([flat[:, :2], np.resize([front - 9, far + 9], len(flat))])
     box = Box(np.append(flat[:, :2].min(0), front), np.append(flat[:, :2].max(0), max(far, front)))
     block = _Block.over(box, axes, spacing / 2)
-    shape, places = block.places.shape[:3], block.places.reshape(-1, 3) @ axes.T
-    outline = Hull.around(prism, -_DOOR_OVERLAP * spacing, 0.99)
-    mouth = outline.contains(block.places[:, :, 0].reshape(-1, 3)).reshape(shape[:2])
+    shape, points = block.points.shape[:3], block.points.reshape(-1, 3) @ axes.T
+    doorway = Hull.around(prism, -_DOOR_OVERLAP * spacing, 0.99)
+    mouth = doorway.contains(block.points[:, :, 0].reshape(-1, 3)).reshape(shape[:2])
 
     is_empty = (
-        grid.sample(field.values, transform_points(field.grid_from_part(0), places))[:, 0] > 0
+        grid.sample(field.values, transform_points(field.grid_from_part(0), points))[:, 0] > 0
     )
-    is_inside = Hull.around(base, -_WALL * spacing).contains(places).reshape(shape)
+    is_inside = Hull.around(base, -_WALL * spacing).contains(points).reshape(shape)
     is_before = ~np.logical_or.accumulate(is_inside, 2) & is_inside.any(2, keepdims=True)
-    in_the_frame = block.places[..., 2] < front + 0.5 * DEEP * spacing
-    depths = np.logical_and.accumulate(is_empty.reshape(shape) | in_the_frame, 2).sum(2)[mouth]
+    in_door_frame = block.points[..., 2] < front + 0.5 * DEEP * spacing
+    depths = np.logical_and.accumulate(is_empty.reshape(shape) | in_door_frame, 2).sum(2)[mouth]
     if (
         not len(depths)
-        or block.places[0, 0, int(np.median(depths)) - 1, 2] < front + DEEP * spacing
+        or block.points[0, 0, int(np.median(depths)) - 1, 2] < front + DEEP * spacing
     ):
         return
-    met = np.round(transform_points(np.linalg.inv(block.part_from_block), sure)).astype(int)
-    is_met = np.zeros(shape, bool)
-    is_met[tuple(met[((met >= 0) & (met < shape)).all(1)].T)] = True
+    cells = np.round(transform_points(np.linalg.inv(block.part_from_block), sure)).astype(int)
+    is_confirmed = np.zeros(shape, bool)
+    is_confirmed[tuple(cells[((cells >= 0) & (cells < shape)).all(1)].T)] = True
     may_go = (
         (is_inside | is_before)
-        & ~ndimage.binary_dilation(is_met, iterations=round(2 * _WALL))
+        & ~ndimage.binary_dilation(is_confirmed, iterations=round(2 * _WALL))
         & mouth[..., None]
     )
     may_go[..., int(np.quantile(depths, 0.85)) :] = False
-    block.shape(field, 0, np.logical_and.accumulate(may_go, 2))
+    block.stamp(field, 0, np.logical_and.accumulate(may_go, 2))
 
 
-def _drawer_body(part: Part, spacing: float) -> tuple[np.ndarray, Box]:
+def _drawer_box(part: Part, back: np.ndarray, spacing: float) -> tuple[np.ndarray, Box]:
     """Axes that point back, across and up, and the body's box along them."""
-    travel = part.path[:, :3, 3] - part.path[0, :3, 3]
-    back = unit(travel[np.linalg.norm(travel, axis=1).argmax()])
-    back *= np.sign(back @ (part.unseen.mean(0) - part.points.mean(0)))
     across = unit(np.cross([0, 0, 1], back))
     axes = np.column_stack([back, across, np.cross(back, across)])
     body = Box(*np.quantile(part.points @ axes, [0.01, 0.99], 0)).grown(-_FRONT_OVERLAP * spacing)
@@ -126,7 +123,7 @@ def _drawer_body(part: Part, spacing: float) -> tuple[np.ndarray, Box]:
     return axes, body
 
 
-def _within(body: Box, points: np.ndarray, normals: np.ndarray, spacing: float) -> Box:
+def _fit_in_case(body: Box, points: np.ndarray, normals: np.ndarray, spacing: float) -> Box:
     """A drawer's front may be as wide as its case, but the body must leave the case its walls."""
     ends, apart = np.array([body.low, body.high]), points - body.centre
     for axis, end in (1, 0), (1, 1), (2, 0), (2, 1), (0, 1):
@@ -140,7 +137,7 @@ def _within(body: Box, points: np.ndarray, normals: np.ndarray, spacing: float) 
 
 def _looks_open(
     proxy: ProxyMesh,
-    own: np.ndarray,
+    on_drawer: np.ndarray,
     is_sure: np.ndarray,
     axes: np.ndarray,
     body: Box,
@@ -150,8 +147,8 @@ def _looks_open(
     if abs(axes[2, 0]) > _LEVEL or body.size.min() < _LEAST_TRAY * spacing:
         return False
     normals, greys = unit(proxy.areas) @ axes, proxy.colours.mean(1)
-    above = _raised(body.grown(-2 * _WALL * spacing), body.size[2]).contains(proxy.vertices @ axes)
-    top, front = own & above & (normals[:, 2] > 0.5), own & (normals[:, 0] < -0.5)
+    above = _raise(body.grown(-2 * _WALL * spacing), body.size[2]).contains(proxy.vertices @ axes)
+    top, front = on_drawer & above & (normals[:, 2] > 0.5), on_drawer & (normals[:, 0] < -0.5)
     if not (top.any() and front.any()):
         return False
     return bool(
@@ -162,13 +159,13 @@ def _looks_open(
 def _make_tray(
     field: SdfGrid, index: int, shut: np.ndarray, axes: np.ndarray, body: Box, spacing: float
 ) -> None:
-    hollow = _raised(body.grown(-_WALL * spacing), body.size[2])
-    block = _Block.over(_raised(body, body.size[2]).grown(spacing), axes, spacing / 2)
-    block.shape(field, index, body.contains(block.places), to_solid=True)
-    block.shape(field, index, hollow.contains(block.places))
-    pocket = _Block(shut @ block.part_from_block, block.places)
-    pocket.shape(field, 0, body.grown(_PLAY * spacing).contains(block.places))
+    hollow = _raise(body.grown(-_WALL * spacing), body.size[2])
+    block = _Block.over(_raise(body, body.size[2]).grown(spacing), axes, spacing / 2)
+    block.stamp(field, index, body.contains(block.points), to_solid=True)
+    block.stamp(field, index, hollow.contains(block.points))
+    pocket = _Block(shut @ block.part_from_block, block.points)
+    pocket.stamp(field, 0, body.grown(_PLAY * spacing).contains(block.points))
 
 
-def _raised(box: Box, by: float) -> Box:
+def _raise(box: Box, by: float) -> Box:
     return Box(box.low, box.high + np.array([0, 0, by]))

@@ -1,7 +1,7 @@
-"""Span what the frames leave open with a thin plate, held by what they are sure of.
+"""Thin-plate fairing: smooth the surface, holding each vertex as firmly as the views confirm it.
 
-On a plain or glossy patch, descent leaves dents and lumps that are too broad for its own bending
-term to flatten. One sparse solve over the whole surface does it at once.
+On a plain or glossy patch, gradient descent leaves dents and lumps that are too broad for its
+bending term to flatten. One sparse solve over the whole surface removes them.
 """
 
 import cv2
@@ -17,30 +17,32 @@ from orbitwin.sdf.field import SdfGrid
 from orbitwin.sdf.proxy import ProxyMesh, Visibility
 from orbitwin.sdf.scene import Scene
 
-_SURE_SUPPORT = 5
+_SURE_SUPPORT = 5  # consistent views
 _NEAR = 0.6  # voxels between a depth and the surface that it confirms
-# In voxels. Any pattern would pass for an outline, unless the surface goes on far behind it and
-# stereo does not see through it.
+# In voxels. An image edge is an occluding contour only if the next surface lies far behind it, and
+# stereo does not see through it; otherwise any printed pattern would count.
 _BEHIND, _THROUGH = 12, 2
 _EDGE = 0.08  # colour change for each pixel, summed over RGB
 _CHANCE = 0.05  # the share of the views that may confirm a wrong surface
-_HOLD, _LEAST_HOLD = 6.0, 1e-5
+_HOLD, _LEAST_HOLD = 6.0, 1e-5  # weights of the data term, against the bending energy
 _FOOT_HOLD = 0.1  # where a part stands on the ground
 _MOST_MOVE, _WALL = 2.9, 3.0  # voxels
-_OPEN_SHARE = 0.2  # of the views
-_SHADOW = 0.03
+_OPEN_SHARE = 0.2  # of the views, for a patch to count as lying in the open
+_SHADOW = 0.03  # of white: how much darker than its surroundings a shaded gap is
 _ITERATIONS = 160  # enough for patches some 20 voxels wide
 
 
 def fair(field: SdfGrid, scene: Scene) -> None:
     proxy = ProxyMesh.of(field)
-    bend, cells = _umbrella(proxy), proxy.cells_in(field)
-    normals = unit(proxy.areas + 0.7 * (bend @ proxy.areas))
+    laplacian, cells = _laplacian(proxy), proxy.cells_in(field)
+    normals = unit(proxy.areas + 0.7 * (laplacian @ proxy.areas))
     confirmed, shown = confirmed_and_shown(proxy, scene)
     holds = _LEAST_HOLD + _HOLD * np.maximum(confirmed - _CHANCE, 0)
     stands = np.array([scene.stands(part) for part in range(len(scene.parts))])
     holds[stands[proxy.parts] & (proxy.vertices[:, 2] < field.voxel)] += _FOOT_HOLD
-    *moves, more_shown, brighter = _changes(bend, holds, [*cells.T, shown, proxy.colours.mean(1)])
+    *moves, more_shown, brighter = _solve_plate(
+        laplacian, holds, [*cells.T, shown, proxy.colours.mean(1)]
+    )
     # A gap that few frames look into is real if it lies in shadow or among others of its kind.
     # Otherwise it is a pit that was dug to explain a highlight.
     may_fill = (shown > _OPEN_SHARE) | ((brighter < _SHADOW) & (shown + more_shown > _OPEN_SHARE))
@@ -66,16 +68,16 @@ def confirmed_and_shown(proxy: ProxyMesh, scene: Scene) -> np.ndarray:
     return proxy.count(scene, _confirms_and_shows) / len(scene.views)
 
 
-def _changes(
-    bend: sparse.csr_array, holds: np.ndarray, channels: list[np.ndarray]
+def _solve_plate(
+    laplacian: sparse.csr_array, holds: np.ndarray, channels: list[np.ndarray]
 ) -> list[np.ndarray]:
-    """For each channel x, the change d with the least |bend (x + d)|^2 + sum of holds d^2."""
-    stiffness = (bend.T @ bend).tocsr()
+    """For each channel x, the change d with the least |laplacian (x + d)|^2 + sum of holds d^2."""
+    stiffness = (laplacian.T @ laplacian).tocsr()
     plate = (stiffness + sparse.diags_array(holds)).astype(np.float32)
-    easing = sparse.diags_array(1 / plate.diagonal())
+    jacobi = sparse.diags_array(1 / plate.diagonal())
 
     def solve(values: np.ndarray) -> np.ndarray:
-        return cg(plate, -(stiffness @ values).astype(np.float32), maxiter=_ITERATIONS, M=easing)[0]
+        return cg(plate, -(stiffness @ values).astype(np.float32), maxiter=_ITERATIONS, M=jacobi)[0]
 
     return list(in_parallel(solve, channels))
 
@@ -87,28 +89,24 @@ def _move(field: SdfGrid, cells: np.ndarray, outwards: np.ndarray) -> None:
     distance[near] -= outwards[tree.query(np.column_stack(near), eps=0.5, workers=WORKERS)[1]]
 
 
-def _umbrella(proxy: ProxyMesh) -> sparse.csr_array:
-    """From each vertex to the mean of its neighbours."""
+def _laplacian(proxy: ProxyMesh) -> sparse.csr_array:
+    """The umbrella operator: from each vertex to the mean of its neighbours."""
     count, ends = len(proxy.vertices), (proxy.faces.ravel(), np.roll(proxy.faces, 1, 1).ravel())
     linked = sparse.csr_array((np.ones(proxy.faces.size), ends), (count, count))
     return sparse.diags_array(1 / np.maximum(linked.sum(1), 1)) @ linked - sparse.eye_array(count)
 
 
-def _confirms_and_shows(visibility: Visibility) -> np.ndarray:
-    """A view confirms the vertices that its stereo finds, or that lie on an outline in it."""
-    facing, around = visibility.facing, np.ones((3, 3))
-    shown = (facing > 0.25) & (visibility.hidden_by < 2)
-    found = shown & (np.abs(visibility.off_stereo) * facing < _NEAR)
-    is_sure = visibility.under(visibility.view.support) >= _SURE_SUPPORT
-    red, green, blue = cv2.split(np.hypot(*np.gradient(visibility.view.small_image(), axis=(0, 1))))
-    outline = (
-        (np.abs(facing) < 0.2)
-        & (visibility.hidden_by < 4)
-        & ~(is_sure & (visibility.off_stereo > _THROUGH))
-    )
-    outline &= visibility.under(cv2.dilate(red + green + blue, around)) > _EDGE
-    outline &= (
-        visibility.under(cv2.dilate(np.minimum(visibility.drawn, 1e6), around))
-        > visibility.depth + _BEHIND
-    )
-    return np.array([(found & is_sure) | outline, shown])
+def _confirms_and_shows(seen: Visibility) -> np.ndarray:
+    """A view confirms the vertices that its stereo finds, or that lie on an occluding contour."""
+
+    def highest_nearby(picture: np.ndarray) -> np.ndarray:
+        return seen.projection.sample(cv2.dilate(picture, np.ones((3, 3))))
+
+    shown, is_sure = (seen.facing > 0.25) & (seen.behind < 2), seen.support >= _SURE_SUPPORT
+    found = shown & is_sure & (np.abs(seen.stereo_error) * seen.facing < _NEAR)
+    red, green, blue = cv2.split(np.hypot(*np.gradient(seen.view.small_image(), axis=(0, 1))))
+    contour = (np.abs(seen.facing) < 0.2) & (seen.behind < 4)
+    contour &= ~(is_sure & (seen.stereo_error > _THROUGH))
+    contour &= highest_nearby(red + green + blue) > _EDGE
+    contour &= highest_nearby(np.minimum(seen.depth_buffer, 1e6)) > seen.depth + _BEHIND
+    return np.array([found | contour, shown])

@@ -1,4 +1,4 @@
-"""The object's field: signed distance and colour on one grid, a stretch of its X axis to a part."""
+"""The object's SDF grid: signed distance and colour, with a slab of its X axis for each part."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from orbitwin.geometry.transforms import compose, transform_points
 from orbitwin.sdf import grid
 
 BORDER = 3  # voxels round each part that stay empty
-_STEPS_BETWEEN = 12  # frames, on a part's path
+_STEPS_BETWEEN = 12  # poses on a part's path from one frame to the next
 _BODY_SHARE, _BODY_LENGTH = 0.85, 1.5  # of a drawer's front, and of its travel
 
 
@@ -25,6 +25,7 @@ class Part:
     world_from_part: np.ndarray  # [V, 4, 4], rigid
     path: np.ndarray  # [K, 4, 4]: its poses through the whole clip, in small steps
     unseen: np.ndarray  # [M, 3]: where it must go on, though no view may show it
+    inwards: np.ndarray | None = None  # [3]: a slider's direction into its parent
 
     @staticmethod
     def hung_on(
@@ -34,28 +35,26 @@ class Part:
         frames = np.flatnonzero(known)
         times = np.linspace(frames[0], frames[-1], _STEPS_BETWEEN * len(known) if joints else 1)
         fine = [replace(j, values=np.interp(times, frames, j.values[frames])) for j in joints]
-        unseen = [np.zeros((0, 3))]
-        for joint, cloud in zip(fine, clouds[1:], strict=True):
-            unseen.append(_drawer_body(joint, cloud, clouds[joint.parent]))
-        poses, paths = (
-            world_from_parts(joints, len(known))[:, views],
-            world_from_parts(fine, len(times)),
-        )
-        return [Part(*own) for own in zip(clouds, poses, paths, unseen, strict=True)]
+        poses, paths = world_from_parts(joints, len(known)), world_from_parts(fine, len(times))
+        parts = [
+            Part(*row, np.zeros((0, 3))) for row in zip(clouds, poses[:, views], paths, strict=True)
+        ]
+        for child, joint in enumerate(fine, 1):
+            if not joint.is_hinge:
+                parts[child] = _with_drawer_body(parts[child], joint, clouds[joint.parent])
+        return parts
 
 
-def _drawer_body(joint: Joint, points: np.ndarray, parent_points: np.ndarray) -> np.ndarray:
+def _with_drawer_body(part: Part, joint: Joint, parent_points: np.ndarray) -> Part:
     """A slider that comes out of its parent is at least as long as its travel."""
-    if joint.is_hinge:
-        return np.zeros((0, 3))
-    ends = [joint.values.min(), joint.values.max()]
-    along, parent = points @ joint.axis, parent_points @ joint.axis
-    outwards = 1 if np.median(along) + np.mean(ends) > np.median(parent) else -1
-    front = np.quantile(outwards * along, 0.9)
-    face = points[np.abs(outwards * along - front) < 0.2 * np.ptp(ends)]
-    face = face.mean(0) + _BODY_SHARE * (face - face.mean(0))
-    depths = np.resize(np.linspace(0, _BODY_LENGTH * np.ptp(ends), 17), len(face))
-    return face - outwards * np.outer(depths, joint.axis)
+    midway, travel = (joint.values.min() + joint.values.max()) / 2, np.ptp(joint.values)
+    is_ahead = np.median(part.points @ joint.axis) + midway > np.median(parent_points @ joint.axis)
+    inwards = -joint.axis if is_ahead else joint.axis
+    depth = part.points @ inwards
+    front = part.points[np.abs(depth - np.quantile(depth, 0.1)) < 0.2 * travel]
+    front = front.mean(0) + _BODY_SHARE * (front - front.mean(0))
+    depths = np.resize(np.linspace(0, _BODY_LENGTH * travel, 17), len(front))
+    return replace(part, unseen=front + np.outer(depths, inwards), inwards=inwards)
 
 
 def swept_points(parts: Sequence[Part]) -> np.ndarray:

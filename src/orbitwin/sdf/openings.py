@@ -1,4 +1,4 @@
-"""What each view says of each part's carving, where other parts come and go.
+"""Each view's free-space votes for carving one part, where other parts come and go.
 
 Few views look in through the opening that a door covers, and stereo is patchy in the dark there.
 If what it finds lies deep, the inside is hollow, and those few views must be enough to carve it.
@@ -15,8 +15,8 @@ from orbitwin.geometry.transforms import transform_points
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.scene import Scene
 
-_FULL_SUPPORT = 3
-_OPENING_VOTES = 4.0
+_FULL_SUPPORT = 3  # consistent views, for a depth to get a whole vote
+_OPENING_VOTES = 4.0  # for a depth seen through an opening
 # In the spacing of the parts' points.
 DEEP, _WALL = 5.0, 2.0
 
@@ -32,27 +32,27 @@ class FreeSpaceVotes:
 
 def free_space_votes(scene: Scene, part: int, depths: list[np.ndarray]) -> list[FreeSpaceVotes]:
     """Of each view, with its depth off the ground."""
-    said = list(
-        in_parallel(lambda view: _view_votes(scene, part, view, depths[view]), range(len(depths)))
-    )
-    for index, pose in shut_places(scene).items() if part == 0 else ():
-        shut = transform_points(pose, scene.parts[index].points)
+    views = range(len(depths))
+    votes = list(in_parallel(lambda view: _view_votes(scene, part, view, depths[view]), views))
+    if part == 0 and (shut := shut_poses(scene)):
         walls = Hull.around(scene.parts[0].points, -_WALL * scene.spacing)
-        for view, own in enumerate(said):
-            _look_in(own, shut, walls, scene, view)
-    return said
+        for index, pose in shut.items():
+            door = transform_points(pose, scene.parts[index].points)
+            for view in views:
+                _fill_opening(votes[view], door, walls, scene, view)
+    return votes
 
 
-def shut_places(scene: Scene) -> dict[int, np.ndarray]:
+def shut_poses(scene: Scene) -> dict[int, np.ndarray]:
     """For each part that shuts against the base, its pose when it is shut."""
-    base, places = scene.parts[0].points, {}
-    for index, mover in enumerate(scene.parts[1:], 1):
-        middles = mover.path[:, :3] @ np.append(mover.points.mean(0), 1)
-        nearest = np.linalg.norm(middles - base.mean(0), axis=1).argmin()
-        shut = transform_points(mover.path[nearest], mover.points)
-        if Hull.around(base, DEEP * scene.spacing).contains(shut).mean() > 0.5:
-            places[index] = mover.path[nearest]
-    return places
+    base, poses = scene.parts[0].points, {}
+    hull = Hull.around(base, DEEP * scene.spacing)
+    for index, part in enumerate(scene.parts[1:], 1):
+        centroids = part.path[:, :3] @ np.append(part.points.mean(0), 1)
+        nearest = part.path[np.linalg.norm(centroids - base.mean(0), axis=1).argmin()]
+        if hull.contains(transform_points(nearest, part.points)).mean() > 0.5:
+            poses[index] = nearest
+    return poses
 
 
 def _view_votes(scene: Scene, part: int, view: int, depth: np.ndarray) -> FreeSpaceVotes:
@@ -61,22 +61,22 @@ def _view_votes(scene: Scene, part: int, view: int, depth: np.ndarray) -> FreeSp
         if index != part:
             placed = transform_points(other.world_from_part[view], other.points)
             is_own &= ~(np.abs(splat(placed, camera, scene.spacing) - depth) < 3 * scene.spacing)
-    return FreeSpaceVotes(
-        depth.copy(), np.minimum(scene.views[view].support / np.float32(_FULL_SUPPORT), 1), is_own
-    )
+    votes = np.minimum(scene.views[view].support / np.float32(_FULL_SUPPORT), 1)
+    return FreeSpaceVotes(depth.copy(), votes, is_own)
 
 
-def _look_in(said: FreeSpaceVotes, shut: np.ndarray, walls: Hull, scene: Scene, view: int) -> None:
-    """Through the opening that a part's points cover when it is `shut`."""
-    camera, depth = scene.views[view].depth_camera, said.depth
-    level = splat(shut, camera, scene.spacing)
-    opening = ndimage.binary_erosion(level < 1e6, iterations=3) & said.is_own & ~scene.ignore[view]
+def _fill_opening(
+    seen: FreeSpaceVotes, door: np.ndarray, walls: Hull, scene: Scene, view: int
+) -> None:
+    """Spread the deep depths over the opening that the shut `door` covers, within the `walls`."""
+    camera, depth = scene.views[view].depth_camera, seen.depth
+    level = splat(door, camera, scene.spacing)
+    opening = ndimage.binary_erosion(level < 1e6, iterations=3) & seen.is_own & ~scene.ignore[view]
     deep = opening & (depth > level + DEEP * scene.spacing) & np.isfinite(depth)
     if deep.sum() > max(0.3 * (opening & (depth > level - scene.spacing)).sum(), 20):
         distance, nearest = ndimage.distance_transform_edt(~deep, return_indices=True)
         inside = deep | (opening & (depth == 0) & (distance < 0.1 * max(depth.shape)))
         rays = camera.slopes()[inside] @ camera.world_from_camera[:3, :3].T
-        depth[inside] = np.minimum(
-            depth[tuple(nearest)][inside], walls.exits(camera.position, rays)
-        )
-        said.votes[inside] = _OPENING_VOTES
+        spread = depth[tuple(nearest)][inside]
+        depth[inside] = np.minimum(spread, walls.exits(camera.position, rays))
+        seen.votes[inside] = _OPENING_VOTES

@@ -16,7 +16,7 @@ from orbitwin.vision.stereo import DepthView, measure_depth
 # How far a part may go on beyond its tracks: of their extent, and of the object's longest side.
 _REACH, _LEAST_REACH = 0.3, 0.25
 _LEAST_VIEWS = 4
-_NARROW_DEG = 4.5
+_NARROW_DEG = 4.5  # between views that see the same inside
 
 
 def depth_on_part(
@@ -26,26 +26,26 @@ def depth_on_part(
     views: list[DepthView],
     seed: int,
 ) -> list[DepthView]:
-    """Each stretch is matched by itself, so its depth is right whatever its shift."""
+    """Each segment of linked views is matched by itself, so its unknown offset does not matter."""
     found = [replace(view, depth=0 * view.depth, support=0 * view.support) for view in views]
-    for stretch in np.flatnonzero(np.bincount(segments - segments.min()) >= _LEAST_VIEWS):
-        own = np.flatnonzero(segments == stretch + segments.min()).tolist()
-        box = Box.around(points)
-        box = box.grown(max(_REACH * box.diagonal, _LEAST_REACH))
-        _match_in(box, np.linalg.inv(world_from_part[own]), [found[k] for k in own], seed)
+    box = Box.around(points)
+    box = box.grown(max(_REACH * box.diagonal, _LEAST_REACH))
+    for segment in np.unique(segments):
+        if len(linked := np.flatnonzero(segments == segment).tolist()) >= _LEAST_VIEWS:
+            _match_in(box, np.linalg.inv(world_from_part[linked]), [found[k] for k in linked], seed)
     return found
 
 
 def _match_in(box: Box, part_from_world: np.ndarray, views: list[DepthView], seed: int) -> None:
-    cuts, cameras = [], []
+    crops, cameras = [], []
     for view, pose in zip(views, part_from_world, strict=True):
         camera = view.camera.moved(pose)
         steps, least = camera.project(box.corners)[0] / SIZE_STEP, 2 * SIZE_STEP
         low = np.clip(np.floor(steps.min(0)) * SIZE_STEP, 0, camera.size - least).astype(int)
         high = np.clip(np.ceil(steps.max(0)) * SIZE_STEP, low + least, camera.size).astype(int)
-        cuts.append(view.image[low[1] : high[1], low[0] : high[0]].copy())
+        crops.append(view.image[low[1] : high[1], low[0] : high[0]].copy())
         cameras.append(camera.pinhole_window(low, high - low))
-    for view, found in zip(views, measure_depth(cuts, cameras, box.centre, 3, seed), strict=True):
+    for view, found in zip(views, measure_depth(crops, cameras, box.centre, 3, seed), strict=True):
         left, top = np.round((view.camera.centre - found.camera.centre) / 2).astype(int)
         window = np.s_[top : top + found.depth.shape[0], left : left + found.depth.shape[1]]
         near = box.contains(found.points())
@@ -53,7 +53,8 @@ def _match_in(box: Box, part_from_world: np.ndarray, views: list[DepthView], see
 
 
 def with_recesses(views: list[DepthView], target: np.ndarray, seed: int) -> list[DepthView]:
-    """What shows through an opening is dark, and shared only by the nearest frames."""
+    """Fill gaps by narrow-baseline stereo on brightened pictures: what shows through an opening
+    is dark, and shared only by the nearest frames."""
     lifted = np.round(255 * np.linspace(0, 1, 256) ** 0.5).astype(np.uint8)
     images = [pictures.shrunk(lifted[view.image], 2) for view in views]
     cameras = [view.depth_camera for view in views]
@@ -68,7 +69,7 @@ def with_recesses(views: list[DepthView], target: np.ndarray, seed: int) -> list
 def merged(
     views: list[DepthView], on_parts: Sequence[list[DepthView]]
 ) -> tuple[list[DepthView], list[np.ndarray]]:
-    """The best supported depth in each pixel, and its owner."""
+    """The best supported depth in each pixel, and the one part that found it, or -1."""
     best_views, owners = [], []
     for rivals in zip(views, *on_parts, strict=True):
         supports = np.array([rival.support for rival in rivals])

@@ -1,4 +1,4 @@
-"""The field's surface as it stands, with a colour at each vertex, to compare with the frames."""
+"""The SDF grid's zero level set as a coloured mesh, to render and to test visibility on."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,28 +8,28 @@ from skimage.measure import marching_cubes
 
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import transform_each, transform_grouped, unit
+from orbitwin.geometry.transforms import transform_grouped, unit
+from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf import grid
 from orbitwin.sdf.field import SdfGrid, check_surface
 from orbitwin.sdf.scene import Scene
+from orbitwin.vision.exposure import exposure_gain as exposure  # noqa: F401
 from orbitwin.vision.stereo import DepthView
 
 
 @dataclass(frozen=True)
 class Visibility:
-    """How one view sees each vertex of a sketch. Depths are in voxels."""
+    """How one view sees each vertex of a proxy mesh. Lengths are in voxels."""
 
     view: DepthView
-    drawn: np.ndarray  # [H/2, W/2]: the sketch's depth
-    pixels: np.ndarray  # flat indices into that
+    projection: Projection  # into the view's depth map
+    depth_buffer: np.ndarray  # [H/2, W/2], of the proxy
     depth: np.ndarray
-    facing: np.ndarray  # the cosine between the normal and the way to the eye
-    hidden_by: np.ndarray  # behind the sketch; infinite outside the frame, and where it is ignored
-    off_stereo: np.ndarray
-
-    def under(self, picture: np.ndarray) -> np.ndarray:
-        return picture.take(self.pixels)
+    facing: np.ndarray  # the cosine between the normal and the direction to the camera
+    behind: np.ndarray  # the buffer; infinite outside the frame, and in pixels that are ignored
+    stereo_error: np.ndarray  # stereo's depth less the vertex's
+    support: np.ndarray  # the views that are consistent with stereo's depth
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class ProxyMesh:
         vertices = (cells * field.voxel + field.origins[parts]).astype(np.float32)
         a, b, c = vertices[faces.T]
         shares = np.cross(b - a, c - a).T / 6
-        sums = [np.bincount(faces.ravel(), own.repeat(3), len(cells)) for own in shares]
+        sums = [np.bincount(faces.ravel(), share.repeat(3), len(cells)) for share in shares]
         areas = np.stack(sums, 1, dtype=np.float32)
         colours = grid.sample(field.values, cells)[:, 1:].copy()
         return ProxyMesh(vertices, areas, colours, parts, np.ascontiguousarray(faces), field.voxel)
@@ -65,27 +65,23 @@ class ProxyMesh:
         """For each vertex, the views in which it passes the `test`."""
         normals, voxel = unit(self.areas), np.float32(self.voxel)
 
-        def look(index: int) -> np.ndarray:
+        def passes(index: int) -> np.ndarray:
             view, camera = scene.views[index], scene.views[index].depth_camera
             poses = np.array([part.world_from_part[index] for part in scene.parts])
-            centres = transform_each(
-                np.linalg.inv(poses), np.tile(camera.position, (len(poses), 1))
-            )
-            towards = centres.astype(np.float32).take(self.parts, 0) - self.vertices
+            camera_in_parts = (np.linalg.inv(poses) @ camera.world_from_camera)[:, :3, 3]
+            towards = camera_in_parts.astype(np.float32).take(self.parts, 0) - self.vertices
             facing = np.einsum("ni,ni->n", towards, normals)
             facing /= np.sqrt(np.einsum("ni,ni->n", towards, towards))
-            places, depth = camera.project(self.placed(poses))
-            drawn = raster.rasterise(places, depth, self.faces, camera.shape).depth / voxel
-            column, row = camera.nearest_indices(places)
-            pixels, depth = row * camera.size[0] + column, depth / voxel
-            counts = camera.contains(places, depth) & ~scene.ignore[index].take(pixels)
-            hidden_by = np.where(counts, depth - drawn.take(pixels), np.inf)
-            off_stereo = view.depth.take(pixels) / voxel - depth
-            return test(Visibility(view, drawn, pixels, depth, facing, hidden_by, off_stereo))
+            seen = Projection.of(self.placed(poses), camera)
+            buffer = raster.rasterise(seen.pixels, seen.depth, self.faces, camera.shape).depth
+            behind = seen.behind(np.where(scene.ignore[index], -np.inf, buffer))
+            depth, stereo = seen.depth / voxel, seen.sample(view.depth) / voxel
+            at_vertices = depth, facing, behind / voxel, stereo - depth, seen.sample(view.support)
+            return test(Visibility(view, seen, buffer / voxel, *at_vertices))
 
-        return np.add.reduce(list(in_parallel(look, range(len(scene.views)))), dtype=np.int16)
+        return np.add.reduce(list(in_parallel(passes, range(len(scene.views)))), dtype=np.int16)
 
-    def drawn(
+    def render(
         self, world_from_parts: np.ndarray, camera: Camera, shown: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Depth and colour of the parts that are `shown` [P], or of all."""
@@ -94,9 +90,3 @@ class ProxyMesh:
         colour = np.zeros((*camera.shape, 3), np.float32)
         colour[drawn.covered] = drawn.blend(faces, self.colours)
         return drawn.depth, colour
-
-
-def exposure(image: np.ndarray, colour: np.ndarray, covered: np.ndarray) -> np.ndarray:
-    """[3]: how much brighter a frame is than the model's `colour`."""
-    ratios = (image[covered][::5] + 0.05) / (colour[covered][::5] + 0.05)
-    return np.clip(np.median(np.vstack([ratios, np.ones(3)]), 0), 0.7, 1.4).astype(np.float32)

@@ -1,4 +1,4 @@
-"""REACTO's quasi-rigid blend skinning: one Gaussian bone in each part says whose each point is.
+"""REACTO's quasi-rigid blend skinning: one Gaussian bone in each part assigns points to parts.
 
     w = softmax(-(d_M + delta) / gamma)
 
@@ -23,9 +23,9 @@ from orbitwin.geometry.transforms import compose, transform_each, transform_poin
 from orbitwin.sdf.field import Part
 
 TEMPERATURE = 1.0, 0.1
-_ETA, _ZETA = 0.3, 0.2
+_ETA, _ZETA = 0.3, 0.2  # the paper's margins, on Mahalanobis and on geodesic distance
 _SIDE, _REACH = 32, 4.0  # the correction's cells across, and its half width in deviations
-_STEPS, _RATE = 60, 0.25
+_STEPS, _RATE = 60, 0.25  # of RMSProp
 _SPARSE_WEIGHT = 0.3
 _SEAM = 0.015  # of the object's longest side
 _SAMPLES, _POSES = 12_000, 24  # for each part
@@ -49,7 +49,7 @@ class Bone:
         return (transform_points(self.bone_from_part, points) ** 2).sum(1)
 
     def claim(self, points: np.ndarray) -> np.ndarray:
-        """-(d_M + delta) at points in the part's frame."""
+        """The logit -(d_M + delta) at points in the part's frame."""
         distance, blend = self.terms(points)
         return -distance - blend @ self.correction
 
@@ -86,25 +86,25 @@ def fit_bones(
         owners += [index] * len(points)
     terms = [bone.terms(points) for bone, points in zip(bones, np.hstack(rows), strict=True)]
     corrections = np.array([bone.correction for bone in bones])
-    squares = np.zeros_like(corrections)
+    mean_squares = np.zeros_like(corrections)
     for step in range(_STEPS):
         done = min(2 * step / _STEPS, 1)
         gamma = TEMPERATURE[0] * (TEMPERATURE[1] / TEMPERATURE[0]) ** done
-        claims = [-d - blend @ own for (d, blend), own in zip(terms, corrections, strict=True)]
+        claims = [-d - blend @ delta for (d, blend), delta in zip(terms, corrections, strict=True)]
         on_surface, on_points = np.split(softmax(np.transpose(claims) / gamma, 1), [len(placed)])
-        stray = 2 * on_surface * ~allowed * _SPARSE_WEIGHT * (done == 1)
+        by_weights = 2 * on_surface * ~allowed * _SPARSE_WEIGHT * (done == 1)
         by_claims = np.vstack(
             [
-                on_surface * (stray - (on_surface * stray).sum(1, keepdims=True)),
+                on_surface * (by_weights - (on_surface * by_weights).sum(1, keepdims=True)),
                 on_points - np.eye(len(bones))[owners],
             ]
         )
         gradient = np.array(
-            [-own @ blend for (_, blend), own in zip(terms, by_claims.T, strict=True)]
+            [-slope @ blend for (_, blend), slope in zip(terms, by_claims.T, strict=True)]
         )
-        squares += 0.2 * (gradient**2 - squares)
-        corrections -= _RATE * gradient / (np.sqrt(squares) + 0.05)
-    return [replace(bone, correction=own) for bone, own in zip(bones, corrections, strict=True)]
+        mean_squares += 0.2 * (gradient**2 - mean_squares)
+        corrections -= _RATE * gradient / (np.sqrt(mean_squares) + 0.05)
+    return [replace(bone, correction=delta) for bone, delta in zip(bones, corrections, strict=True)]
 
 
 def skin_weights(
@@ -128,8 +128,8 @@ def geodesic_assignment(
     points: np.ndarray, bones: Sequence[Bone], world_from_parts: np.ndarray, reach: float
 ) -> np.ndarray:
     """[N, P]: the bone of each point of a surface, or the two at whose joint it lies."""
-    own_frames = _in_each_frame(points, world_from_parts)
-    direct = np.array([b.distance(own) for b, own in zip(bones, own_frames, strict=True)])
+    in_parts = _in_each_frame(points, world_from_parts)
+    direct = np.array([b.distance(local) for b, local in zip(bones, in_parts, strict=True)])
     tree = KDTree(points)
     graph = tree.sparse_distance_matrix(tree, reach, output_type="coo_matrix").tocsr()
     along = np.minimum(dijkstra(graph, indices=direct.argmin(1)), 1e6)
@@ -150,18 +150,21 @@ def _most_contested(
 ) -> np.ndarray:
     """[P, N, 3]: a part's points in each frame, in the poses that bring another bone nearest."""
     rivals = [other for other in range(len(bones)) if other != part]
-    from_own = np.linalg.inv(paths) @ paths[:, part, None]
+    from_part = np.linalg.inv(paths) @ paths[:, part, None]
     nearness = [
         np.min([bones[k].distance(transform_points(poses[k], points)) for k in rivals], 0)
-        for poses in from_own
+        for poses in from_part
     ]
     return np.array(
-        [transform_each(poses, points) for poses in from_own[np.argmin(nearness, 0)].swapaxes(0, 1)]
+        [
+            transform_each(poses, points)
+            for poses in from_part[np.argmin(nearness, 0)].swapaxes(0, 1)
+        ]
     )
 
 
 def _in_each_frame(points: np.ndarray, world_from_parts: np.ndarray) -> np.ndarray:
-    return np.array([transform_points(undo, points) for undo in np.linalg.inv(world_from_parts)])
+    return np.array([transform_points(pose, points) for pose in np.linalg.inv(world_from_parts)])
 
 
 def _openness(parts: Sequence[Part], paths: np.ndarray) -> np.ndarray:

@@ -3,15 +3,15 @@
 import numpy as np
 
 _SAMPLES = 5000  # enough for a median to a fraction of a grey level
+_INLIER = 1.5  # a factor from the median ratio; beyond it lie occluders and highlights
 
 
 def exposure_gain(
     observed: np.ndarray, expected: np.ndarray, weights: np.ndarray, limit: float = 1.4
 ) -> np.ndarray:
-    """[3]: the g with the least sum of weights * |observed - g * expected|, for colours [..., 3].
+    """[3]: the ratio of the weighted mean colours [..., 3], among the inliers of the median ratio.
 
-    That is a weighted median of ratios, which occluders and highlights hardly move. `weights` may
-    be a mask. A gain beyond the factor `limit` is more likely the fault of a rough model.
+    `weights` may be a mask. A gain beyond the factor `limit` is more likely a rough model's fault.
     """
     if not len(used := np.flatnonzero(weights)):
         return np.ones(3, np.float32)
@@ -19,6 +19,8 @@ def exposure_gain(
     seen, model = (
         np.maximum(colours[index], 1e-3, dtype=float) for colours in (observed, expected)
     )
-    shares = weights[index][:, None] * model
-    gain = np.quantile(seen / model, 0.5, 0, method="inverted_cdf", weights=shares)
+    ratios, shares = seen / model, weights[index][:, None] * model
+    median = np.quantile(ratios, 0.5, 0, method="inverted_cdf", weights=shares)
+    is_inlier = (np.abs(np.log(ratios / median)) < np.log(_INLIER)).all(1, keepdims=True)
+    gain = np.average(ratios, 0, shares * is_inlier) if is_inlier.any() else median
     return np.clip(gain, 1 / limit, limit).astype(np.float32)

@@ -1,7 +1,7 @@
-"""Follow points through a video.
+"""A KLT tracker that does not drift (Shi and Tomasi's affine check, used as a correction).
 
-Optical flow carries each point from frame to frame. It is then aligned with the patch that it
-started as, under an affine warp, so that errors do not add up; a point that no longer fits ends.
+Pyramidal Lucas-Kanade carries each point from frame to frame. It is then aligned with the patch
+that it started as, under an affine warp; a track ends when their NCC falls.
 """
 
 from collections.abc import Iterator, Sequence
@@ -14,11 +14,11 @@ from orbitwin.runtime import progress
 from orbitwin.runtime.threads import f32, in_ranges, kernel
 
 LONGEST_SIDE = 960
-_MOST_LIVE = 1500
-_MOST_BETWEEN_KEYS = 8
-_RADIUS = 6
-_LEAST_CORRELATION = 0.8
-_LEAST_ROUNDNESS = 0.04  # of a patch's gradients; a point on a bare edge would slide along it
+_MOST_LIVE = 1500  # tracks
+_MOST_BETWEEN_KEYS = 8  # frames that are tracked from one key frame to the next
+_RADIUS = 6  # pixels, of a patch
+_LEAST_NCC = 0.8
+_LEAST_ROUNDNESS = 0.04  # the structure tensor's eigenvalue ratio; an edge's points would slide
 
 
 def follow(
@@ -46,7 +46,7 @@ class KltTracker:
         self._patches = np.zeros((0, 2 * _RADIUS + 3, 2 * _RADIUS + 3), f32)
         self._grey = np.zeros((0, 0), np.uint8)
         self._smooth = np.zeros((0, 0), f32)
-        self._named = 0
+        self._next_id = 0
 
     @property
     def pixels(self) -> np.ndarray:
@@ -59,12 +59,10 @@ class KltTracker:
             self._warps[:, :, 2] = after = cv2.calcOpticalFlowPyrLK(
                 self._grey, grey, before, None, winSize=(15, 15), maxLevel=3
             )[0]
-            correlation = np.zeros(len(before))
-            in_ranges(_align, len(before), self._smooth, self._patches, self._warps, correlation)
-            stretch = np.linalg.svd(np.nan_to_num(self._warps[:, :, :2]), compute_uv=False)
-            kept = (
-                (correlation > _LEAST_CORRELATION) & (stretch[:, 0] < 2.2) & (stretch[:, 1] > 0.4)
-            )
+            ncc = np.zeros(len(before))
+            in_ranges(_align, len(before), self._smooth, self._patches, self._warps, ncc)
+            scales = np.linalg.svd(np.nan_to_num(self._warps[:, :, :2]), compute_uv=False)
+            kept = (ncc > _LEAST_NCC) & (scales[:, 0] < 2.2) & (scales[:, 1] > 0.4)
             kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
             self._keep(kept)
         self._grey = grey
@@ -73,11 +71,8 @@ class KltTracker:
         self._keep(allowed[tuple(self._warps[:, ::-1, 2].astype(int).T)] > 0)
 
     def _keep(self, kept: np.ndarray) -> None:
-        self.names, self._warps, self._patches = (
-            self.names[kept],
-            self._warps[kept],
-            self._patches[kept],
-        )
+        self.names, self._warps = self.names[kept], self._warps[kept]
+        self._patches = self._patches[kept]
 
     def add_points(self, allowed: np.ndarray) -> None:
         reach = _RADIUS + 1
@@ -93,16 +88,16 @@ class KltTracker:
             return
         x, y = corners.reshape(-1, 2).astype(int).T
         windows = np.lib.stride_tricks.sliding_window_view(self._smooth, self._patches.shape[1:])
-        slopes = np.stack(np.gradient(windows[y - reach, x - reach], axis=(1, 2)), -1)
-        slopes = slopes.reshape(len(x), -1, 2)
-        weak, strong = np.linalg.eigvalsh(slopes.transpose(0, 2, 1) @ slopes).T
+        gradients = np.stack(np.gradient(windows[y - reach, x - reach], axis=(1, 2)), -1)
+        gradients = gradients.reshape(len(x), -1, 2)
+        weak, strong = np.linalg.eigvalsh(gradients.transpose(0, 2, 1) @ gradients).T
         x, y = (values[weak > _LEAST_ROUNDNESS * strong] for values in (x, y))
         warps = np.tile(np.eye(2, 3, dtype=f32), (len(x), 1, 1))
         warps[:, 0, 2], warps[:, 1, 2] = x, y
-        self.names = np.concatenate([self.names, self._named + np.arange(len(x))])
+        self.names = np.concatenate([self.names, self._next_id + np.arange(len(x))])
         self._warps = np.concatenate([self._warps, warps])
         self._patches = np.concatenate([self._patches, windows[y - reach, x - reach]])
-        self._named += len(x)
+        self._next_id += len(x)
 
 
 @kernel
@@ -112,26 +107,25 @@ def _align(
     image: np.ndarray,
     patches: np.ndarray,
     warps: np.ndarray,
-    correlation: np.ndarray,
+    ncc: np.ndarray,
 ) -> None:
-    """Inverse compositional alignment, blind to gain and offset."""
+    """Inverse compositional alignment, invariant to gain and offset."""
     side = 2 * _RADIUS + 1
     count = side * side
-    slopes, pattern, seen = np.empty((6, count), f32), np.empty(count, f32), np.empty(count, f32)
+    jacobian = np.empty((6, count), f32)
+    template, warped = np.empty(count, f32), np.empty(count, f32)
     for n in range(first, last):
         for k in range(count):
             i, j = k // side + 1, k % side + 1
-            gx, gy = (
-                (patches[n, i, j + 1] - patches[n, i, j - 1]) / 2,
-                (patches[n, i + 1, j] - patches[n, i - 1, j]) / 2,
-            )
+            gx = (patches[n, i, j + 1] - patches[n, i, j - 1]) / 2
+            gy = (patches[n, i + 1, j] - patches[n, i - 1, j]) / 2
             x, y = j - 1 - _RADIUS, i - 1 - _RADIUS
-            slopes[0, k], slopes[1, k], slopes[2, k] = gx * x, gx * y, gx
-            slopes[3, k], slopes[4, k], slopes[5, k] = gy * x, gy * y, gy
-            pattern[k] = patches[n, i, j]
-        pattern -= pattern.mean()
-        contrast = np.sqrt((pattern * pattern).sum()) + f32(1e-3)
-        normal = slopes @ slopes.T
+            jacobian[0, k], jacobian[1, k], jacobian[2, k] = gx * x, gx * y, gx
+            jacobian[3, k], jacobian[4, k], jacobian[5, k] = gy * x, gy * y, gy
+            template[k] = patches[n, i, j]
+        template -= template.mean()
+        contrast = np.sqrt((template * template).sum()) + f32(1e-3)
+        normal = jacobian @ jacobian.T
         for k in (0, 1, 3, 4):  # the warp changes slowly where the patch says little of it
             normal[k, k] += 2 * (normal[2, 2] + normal[5, 5]) + 1
         normal[2, 2] += 1
@@ -142,19 +136,19 @@ def _align(
                 x, y = k % side - _RADIUS, k // side - _RADIUS
                 u, v = w[0, 0] * x + w[0, 1] * y + w[0, 2], w[1, 0] * x + w[1, 1] * y + w[1, 2]
                 if not (0 <= u < image.shape[1] - 1 and 0 <= v < image.shape[0] - 1):
-                    seen[k] = np.nan
+                    warped[k] = np.nan
                     continue
                 j, i = int(u), int(v)
                 upper = image[i, j] + (u - j) * (image[i, j + 1] - image[i, j])
                 lower = image[i + 1, j] + (u - j) * (image[i + 1, j + 1] - image[i + 1, j])
-                seen[k] = upper + (v - i) * (lower - upper)
-            seen -= seen.mean()
-            seen *= contrast / (np.sqrt((seen * seen).sum()) + f32(1e-3))
-            correlation[n] = (seen * pattern).sum() / contrast**2
-            if not correlation[n] > 0:
+                warped[k] = upper + (v - i) * (lower - upper)
+            warped -= warped.mean()
+            warped *= contrast / (np.sqrt((warped * warped).sum()) + f32(1e-3))
+            ncc[n] = (warped * template).sum() / contrast**2
+            if not ncc[n] > 0:
                 break
-            seen -= pattern
-            step = inverse @ (slopes @ seen)
+            warped -= template
+            step = inverse @ (jacobian @ warped)
             for row in range(2):
                 a, b = w[row, 0], w[row, 1]
                 for column in range(3):

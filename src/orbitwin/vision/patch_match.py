@@ -1,8 +1,8 @@
 """PatchMatch stereo for one picture at one scale.
 
 Each cell of 2x2 pixels holds a slanted plane, as inverse depth and its slopes across the picture.
-Sweeps try the neighbours' planes and random changes, and keep what correlates best with the better
-half of the source pictures. A plane that matches well is challenged only in those pictures.
+Sweeps propagate the neighbours' planes and try random changes. The cost is 1 - NCC, with bilateral
+weights, in the two best source views; a plane that matches well is challenged only in those two.
 """
 
 from collections.abc import Sequence
@@ -15,10 +15,10 @@ from orbitwin.runtime.threads import f32, inlined, kernel
 _STEPS = (-4.5, -2.5, -0.5, 0.5, 2.5, 4.5)
 # 32 pixels, which fill whole vector registers.
 _PATCH = np.array([(x, y) for y in _STEPS for x in _STEPS if abs(x) + abs(y) < 9], f32).T.copy()
-_EDGE_CONTRAST = 60.0  # summed over RGB; pixels this unlike the middle count half
+_EDGE_CONTRAST = 60.0  # summed over RGB; pixels this far from the middle's colour count half
 _NOISE_VARIANCE = 0.15  # grey levels squared; flatter patches correlate with nothing
 _WORST = f32(1.0)
-_SETTLED = f32(0.25)  # a cost
+_SETTLED = f32(0.25)  # the cost below which a plane keeps its two source views
 _ALL_SOURCES = 255
 
 
@@ -57,23 +57,10 @@ def refine_planes(
     padded = np.pad(image, ((5, 5), (5, 5), (0, 0)), mode="edge")
     rng = np.random.default_rng(seed)
     noise = rng.uniform(-1, 1, 8191).astype(f32)
+    inputs = padded, texels, np.array(layout, np.int32), warp, _PATCH, limits
     for sweep in range(sweeps):
-        wide = from_scratch and sweep < sweeps - 1
         noise = np.roll(noise, rng.integers(8191))
-        _sweep(
-            padded,
-            texels,
-            np.array(layout, np.int32),
-            warp,
-            _PATCH,
-            limits,
-            noise,
-            sweep,
-            wide,
-            planes,
-            cost,
-            pairs,
-        )
+        _sweep(*inputs, noise, sweep, from_scratch and sweep < sweeps - 1, planes, cost, pairs)
     return cost
 
 
@@ -94,8 +81,8 @@ def _reference_patch(
             np.uint32(x + np.int32(patch[0, k] + f32(4.5))),
         )
         r, g, b = f32(padded[i, j, 0]), f32(padded[i, j, 1]), f32(padded[i, j, 2])
-        unlike = (abs(r - middle_r) + abs(g - middle_g) + abs(b - middle_b)) / f32(_EDGE_CONTRAST)
-        weights[0, k] = f32(1) / (f32(1) + unlike * unlike)
+        contrast = (abs(r - middle_r) + abs(g - middle_g) + abs(b - middle_b)) / f32(_EDGE_CONTRAST)
+        weights[0, k] = f32(1) / (f32(1) + contrast * contrast)
         weights[1, k] = f32(0.299) * r + f32(0.587) * g + f32(0.114) * b
         total += weights[0, k]
         mean += weights[0, k] * weights[1, k]
@@ -197,6 +184,7 @@ def _sweep(
         if variance < _NOISE_VARIANCE:
             cost[i, j] = _WORST
             continue
+        # Trials: the plane itself, two neighbours', a new depth, a new slant, two random planes.
         trials = 7 if wide and not 0 <= cost[i, j] < f32(0.4) * _SETTLED else 5
         for trial in range(0 if cost[i, j] < 0 else 1, trials):
             inverse, across, down = planes[i, j, 0], planes[i, j, 1], planes[i, j, 2]
