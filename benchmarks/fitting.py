@@ -1,4 +1,4 @@
-"""Time the fit's steps on a scene of its adam, against the PyTorch reference on the same device.
+"""Time the fit's steps on a synthetic scene, against the PyTorch reference on the same device.
 
     python benchmarks/fitting.py [--device cuda] [--voxels 340] [--steps 264 128]
 
@@ -25,10 +25,8 @@ from orbitwin.settings import PRESETS, Quality
 
 VIEWS = 56
 RADIUS, DISTANCE = 0.42, 2.0  # of the grid's side
-REFERENCE_TILES = {
-    "cpu": 64,
-    "cuda": 2048,
-}  # it skips no empty space, so a whole batch would not fit
+# The reference skips no empty space, so a whole batch would not fit in memory.
+REFERENCE_TILES = {"cpu": 64, "cuda": 2048}
 
 
 def render_view(bearing: float, side: int) -> tuple[np.ndarray, np.ndarray]:
@@ -97,11 +95,8 @@ def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Para
         for shares in np.array_split(np.arange(count) / count, -(-count // STEPS_PER_BAND)):
             narrow = band.rebuild(values, editable, narrow)
             parameters.field.activate(narrow.cells)
-            balloons, constraints = (
-                np.zeros(len(narrow.inner), np.float32),
-                np.zeros((0, 5), np.float32),
-            )
-            evidence = Evidence(rays, bounds, narrow, balloons, constraints)
+            balloons = np.zeros(len(narrow.inner), np.float32)
+            evidence = Evidence(rays, bounds, narrow, balloons, np.zeros((0, 5), np.float32))
             burst = [Step.drawn(evidence, level, done, rng) for done in shares]
             descend(parameters, evidence, burst)
             drawn += sum(len(step.batch) for step in burst) * neus.TILE**2

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("error")
 
 @pytest.fixture(autouse=SIMULATED)
 def one_thread_at_a_time(monkeypatch):
-    """Simulated threads are Python's adam, and spend minutes queueing for the atomics' lock."""
+    """Simulated threads are Python threads, and spend minutes queueing for the atomics' lock."""
     monkeypatch.setattr(cuda, "_BLOCK", 1)
     monkeypatch.setattr(cuda, "_LEAST_BLOCKS", 1)
     sys.setswitchinterval(1e-4)
