@@ -7,9 +7,9 @@ import numpy as np
 from scipy.cluster.vq import kmeans2
 
 from orbitwin.geometry.transforms import unit
-from orbitwin.runtime.threads import kernel
+from orbitwin.runtime.threads import inlined, kernel
 
-_RATIO = 0.85
+_RATIO = 0.8
 _VISUAL_WORDS = 48
 _TILES = 6
 
@@ -17,6 +17,7 @@ _TILES = 6
 @dataclass(frozen=True)
 class Features:
     pixels: np.ndarray  # [N, 2]
+    axes: np.ndarray  # [N], complex: each one's size in pixels, and its orientation
     descriptors: np.ndarray  # [N, 128], unit length
     central: np.ndarray  # [N]: near the middle of the frame
 
@@ -30,15 +31,16 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     points, descriptors = sift.detectAndCompute(scaled, None)
     if not points:
         return Features(
-            np.zeros((0, 2), np.float32), np.zeros((0, 128), np.float32), np.zeros(0, bool)
+            np.zeros((0, 2), np.float32), np.zeros(0,np.complex64), np.zeros((0, 128), np.float32), np.zeros(0, bool)
         )
     pixels = np.array([point.pt for point in points]) + 0.5
     strength = np.array([point.response * np.sqrt(point.size) for point in points])
     kept = _strong_and_spread(pixels / size, strength, count)
     descriptors = np.sqrt(descriptors[kept] / (descriptors[kept].sum(1, keepdims=True) + 1e-6))
     places = pixels[kept] / size
+    axes = np.array([p.size / scale * np.exp(1j * np.radians(p.angle)) for p in points], np.complex64)
     return Features(
-        (places * grey.shape[::-1]).astype(np.float32), descriptors, _centrality(places) > 0.25
+        (places * grey.shape[::-1]).astype(np.float32), axes[kept], descriptors, _centrality(places) > 0.25
     )
 
 
@@ -55,7 +57,7 @@ def detect_within(mask: np.ndarray, image: np.ndarray, count: int, longest_side:
     column, row = found.pixels.astype(int).T
     kept = cv2.erode(inside[window], np.ones((5, 5)))[row, column] > 0
     pixels = found.pixels[kept] + np.array([left, top], np.float32)
-    return Features(pixels, found.descriptors[kept], found.central[kept])
+    return Features(pixels, found.axes[kept], found.descriptors[kept], found.central[kept])
 
 
 def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> np.ndarray:
@@ -75,37 +77,81 @@ def _centrality(places: np.ndarray) -> np.ndarray:
 
 
 def match(first: Features, second: Features) -> np.ndarray:
-    """[M, 2]: mutual nearest neighbours that pass the ratio test."""
+    """[M, 2]: mutual nearest neighbours that are distinct, or that move as those around them do."""
     if min(len(first.pixels), len(second.pixels)) < 2:
         return np.zeros((0, 2), np.uint32)
-    return _mutual_best(first.descriptors @ second.descriptors.T)
+    i, j, is_distinct = _mutual_nearest(first.descriptors, second.descriptors)
+    here, there = (f.pixels[k].view(np.complex64)[:, 0] for f, k in ((first, i), (second, j)))
+    reach = _REACH * np.hypot(*np.ptp(first.pixels, axis=0))
+    kept = is_distinct | _locally_affine(here, there, second.axes[j] / first.axes[i], reach)
+    return np.column_stack([i, j])[kept].astype(np.uint32)
+
+
+_REACH=0.08
+_NEIGHBOURS=8
+_SUPPORT=4
+
+@kernel
+def _mutual_nearest(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Indices into both, and which pass Lowe's ratio test."""
+    column_best, row_best = np.zeros(len(second), np.int32), np.zeros(len(first), np.int32)
+    partner, is_distinct = np.zeros(len(first), np.int32), np.zeros(len(first), np.bool_)
+    for start in range(0, len(first), 256):  # a block that stays in the processor's cache
+        # No similarity is negative, so their bits sort alike, and integer loops vectorise.
+        block = (first[start : start + 256] @ second.T).view(np.int32)
+        for i in range(start, start + len(block)):
+            row, best = block[i - start], np.int32(0)
+            for j in range(len(row)):
+                best = max(best, row[j])
+                column_best[j] = max(column_best[j], row[j])
+            top = np.int32(best).view(np.float32)
+            rival = np.float32(1 - (1 - top) / _RATIO**2).view(np.int32)
+            rivals, where = np.int32(0), np.int32(0)
+            for j in range(len(row)):
+                rivals = np.int32(rivals + (row[j] >= rival))
+                where = max(where, np.int32(j) if row[j] == best else np.int32(0))
+            row_best[i], partner[i], is_distinct[i] = best, where, rivals == 1 and top > 0.75
+    mutual = np.flatnonzero(row_best == column_best[partner])
+    return mutual, partner[mutual], is_distinct[mutual]
 
 
 @kernel
-def _mutual_best(similarity: np.ndarray) -> np.ndarray:
-    rows, columns = similarity.shape
-    bits = similarity.view(np.int32)  # none is negative, so these sort alike, and vectorise
-    column_best = np.zeros(columns, np.int32)
-    partner = np.full(rows, -1)
-    for i in range(rows):
-        row, best = bits[i], np.int32(0)
-        for j in range(columns):
-            best = max(best, row[j])
-            column_best[j] = max(column_best[j], row[j])
-        top = np.int32(best).view(np.float32)
-        rival = np.float32(1 - (1 - top) / _RATIO**2).view(np.int32)
-        rivals, where = np.int32(0), np.int32(0)
-        for j in range(columns):
-            rivals = np.int32(rivals + (row[j] >= rival))
-            where = np.int32(where + (np.int32(j) if row[j] >= rival else np.int32(0)))
-        if rivals == 1 and top > 0.75:
-            partner[i] = where
-    matches, count = np.empty((rows, 2), np.uint32), 0
-    for i in range(rows):
-        if partner[i] >= 0 and bits[i, partner[i]] == column_best[partner[i]]:
-            matches[count, 0], matches[count, 1] = i, partner[i]
-            count += 1
-    return matches[:count]
+def _locally_affine(here: np.ndarray, there: np.ndarray, turns: np.ndarray, reach: float) -> np.ndarray:
+    """Which matches share an affine map with several near them (after AdaLAM). Places are complex,
+    and `turns` are the similarities between the matched features' axes."""
+    kept, order = np.zeros(len(here), np.bool_), np.argsort(here.real)
+    xs = here.real[order]
+    near = np.empty(len(here), np.int64)
+    gaps = np.empty(len(here), np.float32)
+    for m in range(len(here)):
+        count = 0
+        for n in order[np.searchsorted(xs, here[m].real - reach) : np.searchsorted(xs, here[m].real + reach)]:
+            step = here[n] - here[m]
+            gap = _norm(step)
+            slack = 0.4 * _norm(turns[m])
+            if 9 < gap < reach**2 and _norm(turns[n] - turns[m]) < slack and _norm(there[n] - there[m] - turns[m] * step) < slack * gap:
+                near[count], gaps[count] = n, gap
+                count += 1
+        if count < _SUPPORT:
+            continue
+        chosen = near[np.argsort(gaps[:count])[:_NEIGHBOURS]]
+        u, v = here[chosen] - here[m], there[chosen] - there[m]
+        for a in range(len(u)):
+            for b in range(a):
+                area = (u[a].conjugate() * u[b]).imag
+                if kept[m] or area**2 < 0.05 * _norm(u[a]) * _norm(u[b]):
+                    continue
+                agreeing = 0
+                for c in range(len(u)):
+                    mapped = ((u[c].conjugate() * u[b]).imag * v[a] + (u[a].conjugate() * u[c]).imag * v[b]) / area
+                    agreeing += _norm(mapped - v[c]) < 4 + 0.005 * _norm(v[c])
+                kept[m] = agreeing >= _SUPPORT
+    return kept
+
+
+@inlined
+def _norm(z: complex) -> float:
+    return z.real**2 + z.imag**2
 
 
 def likeness(frames: list[np.ndarray], rng: np.random.Generator) -> np.ndarray:
