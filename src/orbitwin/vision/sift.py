@@ -1,6 +1,6 @@
 """RootSIFT features, their matching, and which pairs of frames are worth matching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -12,6 +12,8 @@ from orbitwin.runtime.threads import inlined, kernel
 _RATIO = 0.8
 _VISUAL_WORDS = 48
 _TILES = 6
+_REACH = 0.08  # of the features' extent: how far a surface is taken to be flat
+_NEIGHBOURS, _SUPPORT = 8, 4  # of so many matches near one, so many must share an affine map
 
 
 @dataclass(frozen=True)
@@ -21,26 +23,28 @@ class Features:
     descriptors: np.ndarray  # [N, 128], unit length
     central: np.ndarray  # [N]: near the middle of the frame
 
+    def __getitem__(self, chosen: slice | np.ndarray) -> "Features":
+        return Features(*(values[chosen] for values in vars(self).values()))
+
 
 def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
+    """The most useful come first."""
     grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY)
     scale = min(longest_side / max(grey.shape), 1.5)
     size = np.round(np.array(grey.shape[::-1]) * scale).astype(int)
     scaled = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     sift = cv2.SIFT.create(4 * count, contrastThreshold=0.006, enable_precise_upscale=True)
-    points, descriptors = sift.detectAndCompute(scaled, None)
-    if not points:
-        return Features(
-            np.zeros((0, 2), np.float32), np.zeros(0,np.complex64), np.zeros((0, 128), np.float32), np.zeros(0, bool)
-        )
-    pixels = np.array([point.pt for point in points]) + 0.5
+    points = sift.detect(scaled)
+    places = (np.reshape([point.pt for point in points], (-1, 2)) + 0.5) / size
     strength = np.array([point.response * np.sqrt(point.size) for point in points])
-    kept = _strong_and_spread(pixels / size, strength, count)
-    descriptors = np.sqrt(descriptors[kept] / (descriptors[kept].sum(1, keepdims=True) + 1e-6))
-    places = pixels[kept] / size
-    axes = np.array([p.size / scale * np.exp(1j * np.radians(p.angle)) for p in points], np.complex64)
+    kept = _strong_and_spread(places, strength, count)
+    points, places = [points[k] for k in kept], places[kept]
+    descriptors = sift.compute(scaled, points)[1] if points else np.zeros((0, 128), np.float32)
     return Features(
-        (places * grey.shape[::-1]).astype(np.float32), axes[kept], descriptors, _centrality(places) > 0.25
+        (places * grey.shape[::-1]).astype(np.float32),
+        np.array([p.size / scale * np.exp(1j * np.radians(p.angle)) for p in points], np.complex64),
+        np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-6)),
+        _centrality(places) > 0.25,
     )
 
 
@@ -56,8 +60,7 @@ def detect_within(mask: np.ndarray, image: np.ndarray, count: int, longest_side:
     found = detect(blanked, count, longest_side)
     column, row = found.pixels.astype(int).T
     kept = cv2.erode(inside[window], np.ones((5, 5)))[row, column] > 0
-    pixels = found.pixels[kept] + np.array([left, top], np.float32)
-    return Features(pixels, found.axes[kept], found.descriptors[kept], found.central[kept])
+    return replace(found, pixels=found.pixels + np.array([left, top], np.float32))[kept]
 
 
 def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> np.ndarray:
@@ -87,10 +90,6 @@ def match(first: Features, second: Features) -> np.ndarray:
     return np.column_stack([i, j])[kept].astype(np.uint32)
 
 
-_REACH=0.08
-_NEIGHBOURS=8
-_SUPPORT=4
-
 @kernel
 def _mutual_nearest(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
     """Indices into both, and which pass Lowe's ratio test."""
@@ -116,7 +115,9 @@ def _mutual_nearest(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, 
 
 
 @kernel
-def _locally_affine(here: np.ndarray, there: np.ndarray, turns: np.ndarray, reach: float) -> np.ndarray:
+def _locally_affine(
+    here: np.ndarray, there: np.ndarray, turns: np.ndarray, reach: float
+) -> np.ndarray:
     """Which matches share an affine map with several near them (after AdaLAM). Places are complex,
     and `turns` are the similarities between the matched features' axes."""
     kept, order = np.zeros(len(here), np.bool_), np.argsort(here.real)
@@ -125,11 +126,17 @@ def _locally_affine(here: np.ndarray, there: np.ndarray, turns: np.ndarray, reac
     gaps = np.empty(len(here), np.float32)
     for m in range(len(here)):
         count = 0
-        for n in order[np.searchsorted(xs, here[m].real - reach) : np.searchsorted(xs, here[m].real + reach)]:
+        for n in order[
+            np.searchsorted(xs, here[m].real - reach) : np.searchsorted(xs, here[m].real + reach)
+        ]:
             step = here[n] - here[m]
             gap = _norm(step)
             slack = 0.4 * _norm(turns[m])
-            if 9 < gap < reach**2 and _norm(turns[n] - turns[m]) < slack and _norm(there[n] - there[m] - turns[m] * step) < slack * gap:
+            if (
+                9 < gap < reach**2
+                and _norm(turns[n] - turns[m]) < slack
+                and _norm(there[n] - there[m] - turns[m] * step) < slack * gap
+            ):
                 near[count], gaps[count] = n, gap
                 count += 1
         if count < _SUPPORT:
@@ -143,7 +150,10 @@ def _locally_affine(here: np.ndarray, there: np.ndarray, turns: np.ndarray, reac
                     continue
                 agreeing = 0
                 for c in range(len(u)):
-                    mapped = ((u[c].conjugate() * u[b]).imag * v[a] + (u[a].conjugate() * u[c]).imag * v[b]) / area
+                    mapped = (
+                        (u[c].conjugate() * u[b]).imag * v[a]
+                        + (u[a].conjugate() * u[c]).imag * v[b]
+                    ) / area
                     agreeing += _norm(mapped - v[c]) < 4 + 0.005 * _norm(v[c])
                 kept[m] = agreeing >= _SUPPORT
     return kept

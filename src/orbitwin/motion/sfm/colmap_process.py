@@ -1,147 +1,128 @@
-"""Structure from motion by pycolmap. It runs as a process of its own, in a scratch folder."""
+"""The child process that solves cameras: the cheap try first, and more where views are lost."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
-import pycolmap
 
+from orbitwin.capture.key_frames import MIN_FRAMES, image_size, read_image
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import compose
-from orbitwin.motion.sfm.audit import misplaced
+from orbitwin.motion.sfm.lenses import refine_cameras, resolve_depth_reversal
+from orbitwin.motion.sfm.mapping import Mapper
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Problem, Solution
+from orbitwin.motion.sfm.view_graph import ViewGraph
 from orbitwin.runtime.processes import report_step, serve
-from orbitwin.runtime.threads import WORKERS, in_parallel
+from orbitwin.runtime.threads import in_parallel
+from orbitwin.settings import CameraSettings
+from orbitwin.vision import sift
 
-_DATABASE = "database.db"
-_MIN_POINTS_SEEN = 20
+_GLANCE = CameraSettings(900, 512)
+_GAPS = 1, 2, 4  # between the frames of a video that are matched
+_RETRIEVED = 8  # look-alikes that a photo is matched with; a video's order gives most of its pairs
+_GOOD_SHARE = 0.94
 
 
 def solve(problem: Problem) -> Solution:
-    pycolmap.logging.minloglevel = 2
-    pycolmap.logging.logtostderr = True
-    pycolmap.set_random_seed(problem.seed)
-    _fill_database(problem)
-    solution = None if problem.mappers == "incremental" else _largest(_map_globally(problem))
-    if solution is not None and misplaced(problem, solution):
-        solution = Solution.given([]) if problem.mappers == "global" else None
-    if solution is None:
-        solution = _largest(_map_incrementally(problem))
-        solution = solution.without(misplaced(problem, solution))
+    keys = problem.keys
+    if problem.tracks:
+        return _stand_up(problem, _map_tracks(problem))
+    if keys.is_video and not problem.masks:
+        solution = _map_features(problem, _GLANCE, persist=False)
+        if len(solution.placed) == len(keys.frames):
+            return _stand_up(problem, solution)
+    return _stand_up(problem, _map_features(problem, problem.settings, persist=True))
+
+
+def _map_features(problem: Problem, settings: CameraSettings, persist: bool) -> Solution:
+    is_video, total = problem.keys.is_video, len(problem.keys.frames)
+    features = _detect(problem, settings)
+    graph = _empty_graph(problem, [found.pixels for found in features])
+    rng = np.random.default_rng(problem.seed)
+    # A second lap at another height has the object in common with the first, but no background.
+    likenesses = [
+        sift.likeness([f.descriptors[f.central | whole] for f in features], rng)
+        for whole in (True, False)
+    ]
+    gaps, retrieved = (_GAPS, 2) if is_video else ((1,), _RETRIEVED)
+    graph.match(features, {p for a in likenesses for p in sift.choose_pairs(a, gaps, retrieved)})
+    mapper = Mapper(graph)
+    solution = mapper.start(graph.backbone())
+    if persist and len(solution.placed) < total:
+        more = {p for a in likenesses for p in sift.choose_pairs(a, (1, 2, 3), 3 * retrieved)}
+        graph.match(features, {p for p in more if not np.isin(p, solution.placed).all()})
+        if len(solution.placed):
+            solution = mapper.grow()
+        if len(solution.placed) < _GOOD_SHARE * total:
+            solution = max(solution, mapper.start(graph.inliers), key=lambda s: len(s.placed))
+    if len(solution.placed) < MIN_FRAMES:
+        return solution
+    if problem.masks:
+        return resolve_depth_reversal(solution)
+    solution = refine_cameras(solution, may_zoom=is_video)
+    if is_video and np.ptp([camera.focal[0] for camera in solution.cameras]) > 0:
+        again = Mapper(replace(graph, lenses=np.arange(total))).start(graph.backbone())
+        if len(again.placed) >= len(solution.placed):
+            return refine_cameras(again, may_zoom=False)
     return solution
 
 
-def _fill_database(problem: Problem) -> None:
-    cameras = {}
-    with pycolmap.Database.open(_DATABASE) as database:
-        for view, (lens, size) in enumerate(zip(problem.lenses + 1, problem.sizes, strict=True)):
-            sensor = pycolmap.sensor_t(pycolmap.SensorType.CAMERA, lens)
-            if lens not in cameras:
-                focal = problem.focals[view] or USUAL_FOCAL_RATIO * np.hypot(*size)
-                camera = pycolmap.Camera.create_from_model_name(lens, "SIMPLE_RADIAL", focal, *size)
-                camera.has_prior_focal_length = bool(problem.focals[view])
-                database.write_camera(camera, use_camera_id=True)
-                rig = pycolmap.Rig(rig_id=lens)
-                rig.add_ref_sensor(sensor)
-                database.write_rig(rig, use_rig_id=True)
-                cameras[lens] = camera
-            image = pycolmap.Image(name=f"{view:06}", camera_id=lens, image_id=view + 1)
-            database.write_image(image, use_image_id=True)
-            frame = pycolmap.Frame(frame_id=view + 1, rig_id=lens)
-            frame.add_data_id(image.data_id)
-            database.write_frame(frame, use_frame_id=True)
-            database.write_keypoints(view + 1, problem.keypoints[view])
-
-        options = pycolmap.TwoViewGeometryOptions()
-        options.ransac.max_error = 3.0
-        options.ransac.max_num_trials = 150 if problem.mappers == "global" else 1000
-        options.ransac.min_num_trials = 30
-        options.ransac.random_seed = problem.seed
-
-        def verify(pair: int) -> pycolmap.TwoViewGeometry:
-            i, j = problem.pairs[pair]
-            return pycolmap.estimate_two_view_geometry(
-                cameras[problem.lenses[i] + 1],
-                problem.keypoints[i],
-                cameras[problem.lenses[j] + 1],
-                problem.keypoints[j],
-                problem.matches[pair],
-                options,
-            )
-
-        for pair, geometry in enumerate(in_parallel(verify, range(len(problem.pairs)))):
-            i, j = problem.pairs[pair] + 1
-            database.write_matches(i, j, problem.matches[pair])
-            database.write_two_view_geometry(i, j, geometry)
-            report_step("checking matches", len(problem.pairs))
+def _map_tracks(problem: Problem) -> Solution:
+    tracks = problem.tracks
+    graph = _empty_graph(problem, [view.places for view in tracks], in_shares=True)
+    pairs = [(i, i + gap) for gap in (*_GAPS, 7) for i in range(len(tracks) - gap)]
+    shared = (np.intersect1d(tracks[i].names, tracks[j].names, True, True)[1:] for i, j in pairs)
+    graph.add({p: np.column_stack(k).astype(np.uint32) for p, k in zip(pairs, shared, strict=True)})
+    solution = Mapper(graph).start(graph.inliers)
+    return refine_cameras(solution, may_zoom=False) if len(solution.placed) else solution
 
 
-def _map_globally(problem: Problem) -> list[pycolmap.Reconstruction]:
-    pycolmap.calibrate_view_graph(
-        _DATABASE, pycolmap.ViewGraphCalibrationOptions(random_seed=problem.seed)
-    )
-    options = pycolmap.GlobalPipelineOptions(random_seed=problem.seed, num_threads=WORKERS)
-    options.multiple_models = False
-    options.mapper.keep_max_num_tracks = (50 if problem.mappers == "global" else 100) * len(
-        problem.sizes
-    )
-    options.mapper.ba_num_iterations = 2
-    options.mapper.bundle_adjustment.ceres.solver_options.max_num_iterations = 30
-    options.mapper.skip_retriangulation = True
-    return list(pycolmap.global_mapping(_DATABASE, ".", ".", options).values())
+def _detect(problem: Problem, settings: CameraSettings) -> list[sift.Features]:
+    frames, found = problem.keys.frames, []
+    # Photos lie further apart than a video's key frames, and so need more features in common.
+    count = settings.features * (1 if problem.keys.is_video else 2)
+
+    def detect(view: int) -> sift.Features:
+        image = read_image(Path(problem.folder), frames[view])
+        if not problem.masks:
+            return sift.detect(image, count, settings.longest_side)
+        return sift.detect_within(problem.masks[view], image, count, settings.longest_side)
+
+    for features in in_parallel(detect, range(len(frames))):
+        found.append(features)
+        report_step("finding features", len(frames))
+    return found
 
 
-def _map_incrementally(problem: Problem) -> list[pycolmap.Reconstruction]:
-    options = pycolmap.IncrementalPipelineOptions(random_seed=problem.seed, num_threads=WORKERS)
-    options.extract_colors = False
-    options.min_model_size = 5
-    options.max_num_models = 4
-    options.init_num_trials = 40
-    options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.5
-    options.ba_global_max_refinements = 2
-    options.ba_global_function_tolerance = 1e-5
-    options.ba_local_max_refinements = 1
-    options.ba_local_max_num_iterations = 10
-    options.mapper.abs_pose_min_num_inliers = _MIN_POINTS_SEEN
-    options.mapper.init_min_tri_angle = 8
-    models = pycolmap.incremental_mapping(
-        _DATABASE,
-        ".",
-        ".",
-        options,
-        next_image_callback=lambda: report_step("placing cameras", len(problem.sizes)),
-    )
-    return list(models.values())
+def _sizes(problem: Problem) -> np.ndarray:
+    return np.array([image_size(Path(problem.folder), frame) for frame in problem.keys.frames])
 
 
-def _largest(models: list[pycolmap.Reconstruction]) -> Solution:
-    model = max(models, key=lambda model: model.num_reg_images(), default=None)
-    if model is None or model.num_points3D() == 0:
-        return Solution.given([])
-    numbers = {name: number for number, name in enumerate(model.points3D)}
-    placed, cameras, rows = [], [], []
-    for image_id in sorted(model.reg_image_ids()):
-        image = model.image(image_id)
-        if image.num_points3D < _MIN_POINTS_SEEN:
-            continue
-        focal, cx, cy, k1 = image.camera.params
-        pose = image.cam_from_world().inverse()
-        placed.append(image_id - 1)
-        rows += [
-            (numbers[point.point3D_id], image_id - 1, *point.xy)
-            for point in image.get_observation_points2D()
-        ]
-        cameras.append(
-            Camera(
-                compose(pose.rotation.matrix(), pose.translation),
-                np.array([focal, focal]),
-                np.array([cx, cy]),
-                np.array([k1, 0.0]),
-                np.array([image.camera.width, image.camera.height]),
-            )
+def _empty_graph(problem: Problem, pixels: list[np.ndarray], in_shares: bool = False) -> ViewGraph:
+    """A phone held upright has the lens that it has on its side, so all are solved lying down."""
+    cameras, keypoints, lenses = [], [], []
+    for frame, size, points in zip(problem.keys.frames, _sizes(problem), pixels, strict=True):
+        focal = np.full(2, (frame.focal_ratio or USUAL_FOCAL_RATIO) * np.hypot(*size))
+        upright, (x, y) = size[1] > size[0], (points * (size if in_shares else 1)).T
+        cameras.append(Camera(np.eye(4), focal, size / 2, np.zeros(2), size).turned(int(upright)))
+        keypoints.append(
+            np.column_stack([y, size[0] - x] if upright else [x, y]).astype(np.float32)
         )
-    model.update_point_3d_errors()
-    points = np.array([point.xyz for point in model.points3D.values()])
-    observations, pixels = np.hsplit(np.reshape(rows, (-1, 4)), 2)
-    error = model.compute_mean_reprojection_error()
-    return Solution(np.array(placed, int), cameras, points, observations.astype(int), pixels, error)
+        lenses.append(f"{frame.lens} {sorted(size)}")
+    shared = np.unique(lenses, return_inverse=True)[1]
+    return ViewGraph(cameras, shared, keypoints, problem.keys.is_video, problem.seed)
+
+
+def _stand_up(problem: Problem, solution: Solution) -> Solution:
+    widths, heights = _sizes(problem).T
+    upright, frames, (x, y) = heights > widths, solution.observations[:, 1], solution.pixels.T
+    pairs = zip(solution.cameras, upright[solution.placed].tolist(), strict=True)
+    return replace(
+        solution,
+        cameras=[camera.turned(-turn) for camera, turn in pairs],
+        pixels=np.where(
+            upright[frames, None], np.column_stack([widths[frames] - y, x]), solution.pixels
+        ),
+    )
 
 
 if __name__ == "__main__":

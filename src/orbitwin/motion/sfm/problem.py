@@ -1,11 +1,15 @@
 """What is handed to the process that runs COLMAP, and what comes back."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from orbitwin.capture.key_frames import KeyFrames
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points
+from orbitwin.motion.tracks import TrackedView
+from orbitwin.runtime.processes import run_child
+from orbitwin.settings import CameraSettings
 
 USUAL_FOCAL_RATIO = 0.7  # of the diagonal: a phone's main camera when it films
 _LOOSE_ERROR = 0.0006  # of the frames' diagonal
@@ -14,14 +18,12 @@ _LEAST_DIAGONAL = 900  # pixels; features are no more exact in a smaller frame
 
 @dataclass(frozen=True)
 class Problem:
-    sizes: np.ndarray  # [V, 2]: width, height
-    lenses: np.ndarray  # [V]: equal for frames that share intrinsics
-    focals: np.ndarray  # [V]: pixels, or 0 if unknown
-    keypoints: list[np.ndarray]  # for each frame, [N, 2]
-    pairs: np.ndarray  # [M, 2]
-    matches: list[np.ndarray]  # for each pair, [K, 2]
-    mappers: str  # "global", "incremental", or "both": the second only if the first fails
+    keys: KeyFrames
+    folder: str  # absolute; it holds their pictures
+    settings: CameraSettings
     seed: int
+    masks: list[np.ndarray] = field(default_factory=list)  # if any, features lie within them
+    tracks: list[TrackedView] = field(default_factory=list)  # if any, in place of features
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,7 @@ class Solution:
             observations=self.observations[seen],
             pixels=self.pixels[seen],
         )
+
+
+def run_colmap(problem: Problem) -> Solution:
+    return run_child("orbitwin.motion.sfm.colmap_process", problem, Solution)

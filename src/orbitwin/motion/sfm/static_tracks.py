@@ -8,11 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from orbitwin.capture.key_frames import KeyFrames
 from orbitwin.capture.source import Source
 from orbitwin.geometry import orbit
-from orbitwin.motion.sfm.matching import run_colmap
-from orbitwin.motion.sfm.problem import Problem, Solution
+from orbitwin.motion.sfm.problem import Problem, Solution, run_colmap
 from orbitwin.motion.tracks import TrackedView, in_space
 from orbitwin.motion.triangulation import triangulate_static
 from orbitwin.runtime import progress
@@ -23,20 +21,14 @@ _STILL_PX = 1.5
 _TOLERANCES_PX = 5.0, 3.0, _STILL_PX
 _CLEARLY_MORE = 1.2  # tracks close no loop, so their cameras must be clearly better
 _SPACING = 8
-_GAPS = 1, 2, 4, 7
 
 
-def solve_on_static_tracks(
-    solution: Solution, source: Source, keys: KeyFrames, seed: int
-) -> Solution:
-    size = solution.cameras[0].size
-    if not solution.fits_loosely:
-        return solution
+def solve_on_static_tracks(solution: Solution, source: Source, problem: Problem) -> Solution:
+    size, frames = solution.cameras[0].size, [problem.keys.frames[k] for k in solution.placed]
+    problem = replace(problem, keys=replace(problem.keys, frames=frames))
     progress.say("  the cameras fit loosely; checking them against long tracks")
     tracker, observations = KltTracker(_SPACING), []
-    for _, tracked_size in follow(
-        source, [keys.frames[k] for k in solution.placed], size.max(), tracker
-    ):
+    for _, tracked_size in follow(source, frames, size.max(), tracker):
         tracker.add_points(np.ones(tracked_size[::-1], np.uint8))
         observations.append(TrackedView(tracker.names, tracker.pixels / tracked_size))
     names = np.concatenate([tracked_view.names for tracked_view in observations])
@@ -53,8 +45,13 @@ def solve_on_static_tracks(
         return error
 
     best, most, used = solution, _CLEARLY_MORE * lengths[errors(solution) < _STILL_PX].sum(), outer
+    if most > lengths[lengths >= 3].sum():
+        return solution
     for tolerance in _TOLERANCES_PX:
-        trial = _solved(observations, used, size, seed)
+        chosen = [
+            TrackedView(v.names[used[v.names]], v.places[used[v.names]]) for v in observations
+        ]
+        trial = run_colmap(replace(problem, tracks=chosen))
         if len(trial.placed) < len(observations):
             break
         error = errors(trial)
@@ -63,26 +60,3 @@ def solve_on_static_tracks(
             best, most = replace(trial, placed=solution.placed), held
         used = (error < tolerance) & (outer | (lengths >= 8))
     return best
-
-
-def _solved(
-    observations: list[TrackedView], used: np.ndarray, size: np.ndarray, seed: int
-) -> Solution:
-    views = len(observations)
-    names = [tracked_view.names[used[tracked_view.names]] for tracked_view in observations]
-    pixels = [(s.places[used[s.names]] * size).astype(np.float32) for s in observations]
-    pairs = [(i, i + gap) for gap in _GAPS for i in range(views - gap)]
-    shared = (np.intersect1d(names[i], names[j], return_indices=True)[1:] for i, j in pairs)
-    matches = [np.column_stack(indices).astype(np.uint32) for indices in shared]
-    return run_colmap(
-        Problem(
-            np.tile(size, (views, 1)),
-            np.zeros(views, int),
-            np.zeros(views),
-            pixels,
-            np.array(pairs),
-            matches,
-            "incremental",
-            seed,
-        )
-    )

@@ -1,0 +1,164 @@
+"""Incremental structure from motion by pycolmap, which trusts the view graph step by step.
+
+The backbone is mapped first. Any other pair joins only if its relative rotation agrees with that
+model, which is to say round the cycle that it closes. Those pairs then close the loops and
+register the remaining views.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import pycolmap
+
+from orbitwin.geometry.transforms import compose
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.sfm.view_graph import MIN_MATCHES, Pair, ViewGraph
+from orbitwin.runtime.processes import report_step
+from orbitwin.runtime.threads import WORKERS
+
+_MIN_POINTS_SEEN = 20
+_MOST_DRIFT_DEG = 20  # of the backbone's rotations; a twin view is off by far more
+_LOOP_GAP = 0.05  # of the picture's diagonal: how far drift may have split a point in two
+_POSE_MATCHES = 100  # enough for a rough relative pose
+
+
+class Mapper:
+    def __init__(self, graph: ViewGraph) -> None:
+        pycolmap.logging.minloglevel, pycolmap.logging.logtostderr = 2, True
+        pycolmap.set_random_seed(graph.seed)
+        self.graph, self._options = graph, _options(graph.seed)
+        self._models = pycolmap.ReconstructionManager()
+        self._checked: dict[Pair, bool] = {}
+
+    def start(self, pairs: Iterable[Pair]) -> Solution:
+        """A new model from these pairs, grown by all that agree with it."""
+        found = pycolmap.ReconstructionManager()
+        pipeline = self._pipeline(pairs, found)
+        pipeline.run()
+        models = sorted(map(found.get, range(found.size())), key=lambda m: -m.num_reg_images())
+        if not models:
+            return Solution.given([])
+        self._model, self._checked = models[0], {}
+        for model in models:
+            self._check_pairs(model)
+        return self.grow()
+
+    def grow(self) -> Solution:
+        """Takes in the graph's pairs, also those that were added since the start."""
+        model, options, size = self._model, self._options, 0
+        while size < (size := model.num_reg_images()):
+            self._check_pairs(model)
+            pairs = [pair for pair in self.graph.inliers if self._checked.get(pair, True)]
+            pipeline = self._pipeline(pairs, self._models)
+            mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
+            mapper.begin_reconstruction(model)
+            self._close_loops(mapper)
+            mapper.end_reconstruction(False)
+            if size < len(self.graph.cameras):
+                mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
+                pipeline.reconstruct_sub_model(mapper, options.get_mapper(), model)
+                mapper.end_reconstruction(False)
+        return self._solution()
+
+    def _close_loops(self, mapper: pycolmap.IncrementalMapper) -> None:
+        options = self._options
+        loose, adjustment = options.get_triangulation(), options.get_global_bundle_adjustment()
+        adjustment.ceres.loss_function_type = pycolmap.LossFunctionType.SOFT_L1
+        loose.merge_max_reproj_error = _LOOP_GAP * np.hypot(*self.graph.cameras[0].size)
+        for triangulation in loose, options.get_triangulation():
+            for image_id in self._model.reg_image_ids():
+                mapper.triangulate_image(triangulation, image_id)
+            mapper.iterative_global_refinement(
+                1, 0, options.get_mapper(), adjustment, triangulation
+            )
+
+    def _check_pairs(self, model: pycolmap.Reconstruction) -> None:
+        options = pycolmap.RANSACOptions(max_error=3, min_num_trials=20, max_num_trials=100)
+        options.random_seed, placed = self.graph.seed, {k - 1 for k in model.reg_image_ids()}
+        for pair, matches in self.graph.inliers.items():
+            if pair in self._checked or not placed.issuperset(pair):
+                continue
+            a, b = (model.image(view + 1) for view in pair)
+            in_a, in_b = self.graph.pixels(pair, matches[:: len(matches) // _POSE_MATCHES + 1])
+            fit = pycolmap.estimate_relative_pose(a.camera, in_a, b.camera, in_b, options)
+            turn = (b.cam_from_world() * a.cam_from_world().inverse()).rotation
+            off = np.degrees(turn.angle_to(fit["cam2_from_cam1"].rotation)) if fit else np.inf
+            self._checked[pair] = off < _MOST_DRIFT_DEG
+
+    def _pipeline(
+        self, pairs: Iterable[Pair], models: pycolmap.ReconstructionManager
+    ) -> pycolmap.IncrementalPipeline:
+        graph = self.graph
+        with pycolmap.Database.open(":memory:") as database:
+            for view, (lens, guess) in enumerate(zip(graph.lenses + 1, graph.cameras, strict=True)):
+                if not database.exists_camera(lens):
+                    camera = pycolmap.Camera.create_from_model_name(
+                        lens, "SIMPLE_RADIAL", guess.focal[0], *guess.size
+                    )
+                    camera.has_prior_focal_length = True
+                    database.write_camera(camera, use_camera_id=True)
+                image = pycolmap.Image(name=f"{view:06}", camera_id=lens, image_id=view + 1)
+                database.write_image(image, use_image_id=True)
+                database.write_keypoints(view + 1, graph.keypoints[view])
+            for i, j in pairs:
+                geometry = pycolmap.TwoViewGeometry(
+                    config=pycolmap.TwoViewGeometryConfiguration.UNCALIBRATED,
+                    inlier_matches=graph.inliers[i, j],
+                )
+                database.write_two_view_geometry(i + 1, j + 1, geometry)
+            pipeline = pycolmap.IncrementalPipeline(self._options, database, models)
+        pipeline.add_callback(
+            pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK,
+            lambda: report_step("placing cameras", len(graph.cameras)),
+        )
+        return pipeline
+
+    def _solution(self) -> Solution:
+        """Without the views that go against all their most trusted pairs."""
+        model, placed, cameras, rows = self._model, [], [], []
+        agreed = {
+            view for pair in self.graph.backbone() if self._checked.get(pair, True) for view in pair
+        }
+        numbers = {name: number for number, name in enumerate(model.points3D)}
+        for image in map(model.image, sorted(model.reg_image_ids())):
+            view, pose = image.image_id - 1, image.cam_from_world().inverse()
+            if image.num_points3D < _MIN_POINTS_SEEN or view not in agreed:
+                continue
+            focal, _, _, k1 = image.camera.params
+            placed.append(view)
+            rows += [(numbers[p.point3D_id], view, *p.xy) for p in image.get_observation_points2D()]
+            cameras.append(
+                replace(
+                    self.graph.cameras[view],
+                    world_from_camera=compose(pose.rotation.matrix(), pose.translation),
+                    focal=np.full(2, focal),
+                    radial=np.array([k1, 0.0]),
+                )
+            )
+        if not placed:
+            return Solution.given([])
+        model.update_point_3d_errors()
+        points = np.array([point.xyz for point in model.points3D.values()])
+        observations, pixels = np.hsplit(np.array(rows), 2)
+        error = model.compute_mean_reprojection_error()
+        return Solution(np.array(placed), cameras, points, observations.astype(int), pixels, error)
+
+
+def _options(seed: int) -> pycolmap.IncrementalPipelineOptions:
+    options = pycolmap.IncrementalPipelineOptions(random_seed=seed, num_threads=WORKERS)
+    options.extract_colors, options.load_all_images = False, True
+    options.min_num_matches = MIN_MATCHES
+    options.min_model_size = 5
+    options.max_num_models = 4
+    options.init_num_trials = 40
+    options.ba_global_frames_ratio = options.ba_global_points_ratio = 1.5
+    options.ba_global_max_refinements = 2
+    options.ba_global_max_num_iterations = 25
+    options.ba_global_function_tolerance = 1e-4
+    options.ba_local_max_refinements = 1
+    options.ba_local_max_num_iterations = 10
+    options.ba_local_function_tolerance = 1e-3
+    options.mapper.abs_pose_min_num_inliers = _MIN_POINTS_SEEN
+    options.mapper.init_min_tri_angle = 8
+    return options
