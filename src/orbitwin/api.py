@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from orbitwin.arguments import PathName, ScanArguments, expand_keywords
 from orbitwin.capture.key_frames import fingerprint, open_source
 from orbitwin.capture.source import Source
 from orbitwin.errors import OrbitwinError
 from orbitwin.io.report import Report
-from orbitwin.locating import Locator, Store
 from orbitwin.options import Options, check_options
-from orbitwin.pipeline import Pipeline
+from orbitwin.pipeline import run_stages
+from orbitwin.publish import publish
 from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.memory import PeakMemory
@@ -56,7 +56,7 @@ def scan(
         PeakMemory() as memory,
     ):
         try:
-            _run_stages(path, source, options, publishing.prepare_staging(out), cache, report)
+            _scan_into(publishing.prepare_staging(out), path, source, options, cache, report)
         except OrbitwinError as error:
             report.facts["error"] = str(error)
             with publishing.publishing(out, failed=True) as staging:
@@ -73,8 +73,14 @@ def scan(
     )
 
 
-def _run_stages(
-    path: Path, source: Source, options: Options, staging: Path, cache: Cache, report: Report
+def _scan_into(
+    staging: Path, path: Path, source: Source, options: Options, cache: Cache, report: Report
 ) -> None:
-    """Key frames go to `staging`/images, and every other result beside them."""
-    Pipeline(Locator(source, Store(staging, cache), options), report).run(fingerprint(path))
+    products: dict[str, Any] = {}
+    try:
+        run_stages(source, fingerprint(path), options, staging, cache, products)
+    except OrbitwinError:
+        publish(products, options, report, None)
+        raise
+    with cache.timed("export"):
+        publish(products, options, report, staging)

@@ -1,130 +1,116 @@
-"""The stages in order. From discovery on, everything is in the object frame."""
+"""The one path from input to model, as a table of stages.
 
-from dataclasses import asdict, dataclass, replace
+A stage's product is stored under a key made of its code and its inputs' keys. An input is an
+earlier stage's product, a field of one, or one of the givens in `run_stages`.
+"""
 
-import numpy as np
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial, reduce
+from pathlib import Path
+from typing import Any, get_type_hints
 
-from orbitwin import verify
-from orbitwin.capture.key_frames import KeyFrames
-from orbitwin.errors import ScanError
-from orbitwin.geometry.box import Box
-from orbitwin.geometry.camera import Camera
-from orbitwin.holding import Holding
-from orbitwin.io.nerfstudio import write_transforms
-from orbitwin.io.report import Report
-from orbitwin.io.results import write_cloud, write_results
-from orbitwin.locating import Located, Locator
-from orbitwin.modelling import Modelled, Modeller
-from orbitwin.runtime import progress
-from orbitwin.sdf import descent
-from orbitwin.sdf.backend import descent_on
-from orbitwin.settings import SEGMENTERS, Device, Until
+from orbitwin.capture.key_frames import extract_key_frames, fingerprint
+from orbitwin.capture.source import Source
+from orbitwin.discovery.discover import discover
+from orbitwin.discovery.located import locate
+from orbitwin.discovery.saliency import find_salient
+from orbitwin.discovery.segment import segment_object
+from orbitwin.motion.initialise import initialise, solve_standing
+from orbitwin.motion.joints.find import find_motion
+from orbitwin.motion.joints.refine import refine_poses
+from orbitwin.motion.views import build_scene, measure_views
+from orbitwin.options import Options
+from orbitwin.reconstruct import reconstruct_surfaces, texture_model
+from orbitwin.runtime.cache import Cache, code_digest
+from orbitwin.settings import SEGMENTERS, Until
+from orbitwin.verify import measure_model
+from orbitwin.vision.footage import Networks, open_footage
+from orbitwin.vision.fusion import build_cloud
+from orbitwin.vision.prompts import read_prompts
 
 
 @dataclass(frozen=True)
-class Pipeline:
-    locator: Locator
-    report: Report
+class Stage:
+    name: str
+    function: Callable[..., Any]
+    inputs: str  # its arguments, in order; `preset.*` are its settings
+    is_stored: bool = True  # else it is quick, and only gathers what others found
 
-    def run(self, digest: str) -> None:
-        locator, options = self.locator, self.locator.options
-        transforms = locator.stages.out / "transforms.json"
-        keys = locator.key_frames(digest, self.report)
-        if options.stop is Until.FRAMES:
-            return
-        if (located := self._located(keys)) is None:
-            return
-        frames = located.frames
-        self.report.add_discovery(located.found, frames, located.solution.cameras, located.read)
-        segmenter = options.segmenter if options.segmenter in SEGMENTERS else "transformer"
-        self.report.facts["segmenter"] = "user" if located.is_picked else segmenter
-        cameras = self._resized(located, located.solution.cameras, options.size or 1)
-        if options.stop:
-            return write_transforms(frames, cameras, None, transforms)
-        if not located.held:
-            verify.check_arc(cameras)
-        if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
-            self.report.warnings.append(
-                "Numba finds no CUDA device, so the surface is fitted on the CPU. Install "
-                "orbitwin's `cuda` extra."
-            )
-        modelled = Modeller(locator, located).run()
-        with locator.stages.cache.timed("export"):
-            self._export(located, modelled)
 
-    def _located(self, keys: KeyFrames) -> Located | None:
-        """As a thing that stands still or, where that fails, as one that is turned or carried.
-        None if the scan is to stop at the cameras."""
-        locator, report, options = self.locator, self.report, self.locator.options
-        holding, lens, warnings = Holding(locator, keys), None, list(report.warnings)
-        if not options.known and holding.is_fixed:
-            return holding.locate(None, report)
-        try:
-            solution = locator.cameras(keys, report)
-            frames = [keys.frames[k] for k in solution.placed]
-            if options.stop is Until.CAMERAS:
-                write_transforms(
-                    frames, solution.cameras, None, locator.stages.out / "transforms.json"
-                )
-                return None
-            lens = None if solution.fits_loosely else solution.cameras[0]
-            located = locator.locate(frames, solution)
-            if not options.known and holding.is_elsewhere(located):
-                raise ScanError("The object in the middle of the frames does not stand still.")
-            if (
-                not (options.known or verify.has_arc(located.solution.cameras))
-                and holding.shows_a_hand
-            ):
-                verify.check_arc(located.solution.cameras)
-            return located
-        except ScanError as standing:
-            if options.known or not holding.shows_a_hand:
-                raise
-            progress.say("  a hand may be carrying the object; following it as such")
-            report.warnings[:] = warnings
-            try:
-                return holding.locate(lens, report)
-            except ScanError as carried:
-                raise ScanError(f"{standing} If a hand carries it: {carried}") from None
+# fmt: off
+STAGES = (
+    Stage("frames", extract_key_frames, "source folder preset.frames needs"),
+    Stage("footage", open_footage, "source frames folder networks", is_stored=False),
+    Stage("prompts", read_prompts, "footage hints", is_stored=False),
+    Stage("sfm", solve_standing, "footage known preset.cameras seed"),
+    Stage("cameras", initialise, "footage sfm prompts joint_count preset.cameras seed"),
+    Stage("cloud", build_cloud,
+          "footage cameras.trajectory cameras.foreground cameras.points preset.cloud seed"),
+    Stage("saliency", find_salient,
+          "footage cameras.trajectory cameras.foreground cloud prompts segmenter seed"),
+    Stage("segment", segment_object,
+          "footage cameras.trajectory cameras.foreground cloud saliency prompts preset.masks"),
+    Stage("discover", discover, "cameras.trajectory cloud segment prompts.any known_up seed"),
+    Stage("located", locate,
+          "footage cameras.foreground cameras.trajectory cloud segment discover", is_stored=False),
+    Stage("joints", find_motion, "cameras located joint_count seed"),
+    Stage("depth", measure_views, "located joints preset.views seed"),
+    Stage("scene", build_scene, "located joints depth", is_stored=False),
+    Stage("refine", refine_poses, "located joints depth scene device seed"),
+    Stage("surface", reconstruct_surfaces,
+          "located cameras.tool depth scene refine preset.fit device seed"),
+    Stage("texture", texture_model, "located refine surface preset.mesh"),
+    Stage("verify", measure_model, "located refine.trajectory depth texture"),
+)
+# fmt: on
+_OPTIONS = "preset", "needs", "hints", "known", "segmenter", "seed", "device"
 
-    def _resized(self, located: Located, cameras: list[Camera], factor: float) -> list[Camera]:
-        """The cameras, once the object frame has grown by `factor`; and the same for the report."""
-        found, options, growth = located.found, self.locator.options, np.diag([*[factor] * 3, 1])
-        self.report.add_frame(
-            Box(factor * found.box.low, factor * found.box.high),
-            growth @ found.object_from_world if options.known else None,
-            options.size is not None,
-        )
-        write_cloud(factor * found.points, self.locator.stages.out)
-        return [camera.moved(growth) for camera in cameras]
 
-    def _export(self, located: Located, modelled: Modelled) -> None:
-        model, cameras, trusted = modelled.model, modelled.motion.cameras, modelled.trusted
-        frames, report = located.frames, self.report
-        report.add_model(model, cameras, located.read)
-        if held := located.held:
-            verify.check_outlines(model, cameras, held.masks, located.found.has_ground)
-        verdict = verify.check_model(
-            model, modelled.close, cameras, verify.held_out(trusted)[trusted]
-        )
-        report.facts["checks"] = asdict(verdict)
-        report.warnings += verdict.warnings(located.held is not None)
-
-        wrong = np.flatnonzero(trusted)[verify.mismatched_views(model.mesh)]
-        kept = np.setdiff1d(np.arange(len(frames)), wrong).tolist()
-        report.add_left_out([frames[k] for k in wrong.tolist()])
-        model, frames, cameras = (
-            model.in_views(kept),
-            [frames[k] for k in kept],
-            [cameras[k] for k in kept],
-        )
-        factor = (self.locator.options.size or 1) / np.ptp(model.mesh.vertices, axis=0).max()
-        model, cameras = model.scaled(factor), self._resized(located, cameras, factor)
+def run_stages(
+    source: Source,
+    digest: str,
+    options: Options,
+    folder: Path,
+    cache: Cache,
+    products: dict[str, Any],
+) -> None:
+    """Fills `products` by name, so that they tell how far a scan came if a stage refuses it.
+    `digest` is the source's, and key frames go to `folder`."""
+    is_weights = options.segmenter not in SEGMENTERS
+    givens = {
+        "source": source,
+        "folder": folder,
+        "networks": Networks(options.device, options.stop not in (Until.FRAMES, Until.CAMERAS)),
+        "joint_count": options.joints,
+        "known_up": options.up if options.known else None,
+        **{name: getattr(options, name) for name in _OPTIONS},
+    }
+    keys = {
+        "source": digest,
+        "folder": "",
+        "networks": "",
+        "needs": repr(sorted(options.needs.only)),  # for the rest, see `KeyFrames.serve`
+        "segmenter": fingerprint(Path(options.segmenter)) if is_weights else options.segmenter,
+        "hints": options.hints.key,
+    }
+    for stage in STAGES:
+        paths = [word.split(".") for word in stage.inputs.split()]
+        arguments = [reduce(getattr, rest, (givens | products)[name]) for name, *rest in paths]
         parts = [
-            replace(part, joint=joint, pivot_error=factor * part.pivot_error)
-            for part, joint in zip(modelled.motion.parts, model.joints, strict=True)
+            keys[name] if name in keys else repr(value)
+            for (name, *_), value in zip(paths, arguments, strict=True)
         ]
-        report.add_motion(parts, trusted[kept], frames)
-        if modelled.lacks_a_part:
-            report.add_missing_part()
-        write_results(model, frames, cameras, self.locator.stages.out)
+        key = hashlib.sha256(repr([code_digest(stage.function), parts]).encode()).hexdigest()
+        compute, kind = (
+            partial(stage.function, *arguments),
+            get_type_hints(stage.function)["return"],
+        )
+        check = [lambda keys: keys.serve(folder, options.needs)] * (stage.name == "frames")
+        product = (
+            cache.get(stage.name, key, kind, compute, *check) if stage.is_stored else compute()
+        )
+        products[stage.name], keys[stage.name] = product, getattr(product, "key", key)
+        if stage.name == options.stop:
+            return

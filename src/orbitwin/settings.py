@@ -66,6 +66,12 @@ class CloudSettings:
 
 
 @dataclass(frozen=True)
+class MaskSettings:
+    probes: int  # views that the salient points prompt
+    views: int  # that the probes' vote prompts
+
+
+@dataclass(frozen=True)
 class ViewSettings:
     views: int  # that the surface is fitted to
     object_pixels: int  # across the box's diagonal, at most
@@ -88,6 +94,7 @@ class Preset:
     frames: FrameSettings
     cameras: CameraSettings
     cloud: CloudSettings
+    masks: MaskSettings
     views: ViewSettings
     fit: FitSettings
     mesh: MeshSettings
@@ -98,6 +105,7 @@ PRESETS = {
         FrameSettings(40, 100, 1024),
         CameraSettings(1500, 800),
         CloudSettings(40, 12),
+        MaskSettings(5, 14),
         ViewSettings(36, 360),
         FitSettings(170, (96, 56)),
         MeshSettings(15_000, 1024),
@@ -106,6 +114,7 @@ PRESETS = {
         FrameSettings(60, 140, 1600),
         CameraSettings(2500, 1024),
         CloudSettings(48, 12),
+        MaskSettings(6, 24),
         ViewSettings(60, 800),
         FitSettings(340, (264, 128)),
         MeshSettings(40_000, 2048),
@@ -114,6 +123,7 @@ PRESETS = {
         FrameSettings(100, 200, 2400),
         CameraSettings(4000, 1600),
         CloudSettings(100, 40),
+        MaskSettings(10, 60),
         ViewSettings(100, 1100),
         FitSettings(480, (480, 280)),
         MeshSettings(120_000, 4096),

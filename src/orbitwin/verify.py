@@ -1,50 +1,101 @@
-"""What the product checks of its own result before it calls it a success."""
+"""What the product measures of its own result, and whether it then calls it a success.
 
-from collections.abc import Sequence
+The silhouette check is the one that is independent: its masks come from the pictures, and not from
+the stereo and cameras that made the model.
+"""
+
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
+from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
-from orbitwin.geometry import orbit, raster
+from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.mesh.model import Model
-from orbitwin.mesh.texture import TexturedMesh
-from orbitwin.motion.joints.observe import FILM_AGAIN
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.crops import Crops
-from orbitwin.vision.pictures import overlaps
+from orbitwin.vision import pictures
+from orbitwin.vision.masks import Mask
 
-_LEAST_ARC_DEG, _GOOD_ARC_DEG = 60, 300
-_TOLERANCE = 0.015  # of the object's longest side
-_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.25, 0.45
-_GOOD_SEEN_SHARE = 0.6
+_SIDE = 640  # pixels, at which silhouettes are compared
+_BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
+_MOST_MISSING, _MOST_EXCESS = 0.04, 0.03  # of the silhouette, in the median view
+_WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
+_MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
+_DEPTH_TOLERANCE = 0.015  # of the object's longest side
+_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.4, 0.45
 _LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
-_LEAST_COVERED = 0.6
-_LEAST_OVERLAP = 0.72
-_HELD_OUT = 16  # one frame in so many
-_LEAST_LIKENESS = 0.35  # of the typical frame's
+_LEAST_NCC = 0.35  # of the typical frame's
+_GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
 @dataclass(frozen=True)
-class Checks:
-    arc_deg: float  # of the circle round the object that the cameras span
-    stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh; or 0
+class Measures:
+    missing: np.ndarray  # for each view with a mask, the share of it that the model lacks
+    excess: np.ndarray  # and the share of the model that lies outside it
+    stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh
+    stereo_found: float  # and where it found any surface
     seen_share: float  # of the surface, that some frame shows
     held_out_psnr: float  # decibels, of the model against the frames that were kept out of the fit
     held_out_correlation: float
+    mismatched: np.ndarray  # the views that do not show the model where their cameras say
+    view_count: int
+    has_joints: bool
 
-    def warnings(self, is_held: bool) -> list[str]:
-        notes, lap = [], "Turn it" if is_held else "Walk"
-        if self.arc_deg < _GOOD_ARC_DEG:
-            notes.append(
-                f"The cameras span only {self.arc_deg:.0f} degrees round the object, so its far "
-                f"side is guessed. {lap} all the way round."
+    @property
+    def lacks_a_part(self) -> bool:
+        return self.has_joints and np.quantile(self.missing, 0.75) > _LOST_PART
+
+    def refuse_if_wrong(self) -> None:
+        missing, excess = np.median(self.missing), np.median(self.excess)
+        wrong = max(
+            np.mean(self.missing + self.excess > _WRONG_VIEW + missing + excess)
+            * (not self.has_joints),
+            len(self.mismatched) / self.view_count,
+        )
+        if wrong > _MOST_WRONG_VIEWS:
+            raise ScanError(
+                f"{wrong:.0%} of the frames do not show the model where their cameras put it. Film "
+                "one object, keep it still, and go round it in small steps."
             )
-        if 0 < self.stereo_agreement < _GOOD_AGREEMENT:
+        if missing > (_MOST_MISSING_JOINTED if self.has_joints else _MOST_MISSING):
+            raise ScanError(
+                f"The model lacks {missing:.0%} of the object that the frames show, as it would if "
+                "a part moved or were clear. A few stickers on that part help."
+            )
+        if excess > _MOST_EXCESS and not self.has_joints:
+            raise ScanError(
+                f"{excess:.0%} of the model lies outside the object that the frames show. Give the "
+                "object room on a patterned surface, or pick it with --point or --masks."
+            )
+        if (
+            self.stereo_agreement < _LEAST_AGREEMENT * self.stereo_found
+            and self.stereo_found > 0.25
+        ):
+            raise ScanError(
+                "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
+                "Dust the object with a matt spray, and film it in soft, even light."
+            )
+        if self.held_out_correlation < _LEAST_CORRELATION:
+            raise ScanError(
+                "The model does not look like the frames kept out of the fit (correlation "
+                f"{self.held_out_correlation:.2f}). Film it again, slowly, in even light."
+            )
+
+    def warnings(self, arc_deg: float, stands: bool) -> list[str]:
+        notes = []
+        if arc_deg < _GOOD_ARC_DEG:
             notes.append(
-                f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. Plain "
-                "or glossy parts may be rough; soft, even light helps."
+                f"The cameras span only {arc_deg:.0f} degrees round the object, so its far side "
+                f"is guessed. {'Walk' if stands else 'Turn it'} all the way round."
+            )
+        if self.stereo_agreement < _GOOD_AGREEMENT:
+            notes.append(
+                f"Stereo confirms only {self.stereo_agreement:.0%} of the surface in view. The "
+                "rest follows the silhouettes, which show no hollows; soft, even light helps."
             )
         if self.held_out_correlation < _GOOD_CORRELATION:
             notes.append(
@@ -52,104 +103,58 @@ class Checks:
                 f"{self.held_out_correlation:.2f}). Film in soft, even light, and move slowly."
             )
         if self.seen_share < _GOOD_SEEN_SHARE:
+            advice = (
+                "Add a lap from higher and one from lower" if stands else "Show its other sides"
+            )
             notes.append(
                 f"No frame shows {1 - self.seen_share:.0%} of the surface, so its shape and colour "
-                "are guessed. "
-                + (
-                    "Show its other sides too."
-                    if is_held
-                    else "Add a lap from higher and one from lower."
-                )
+                f"are guessed. {advice}."
             )
         return notes
 
 
-def has_arc(cameras: Sequence[Camera]) -> bool:
-    """`cameras` are in the object frame."""
-    return orbit.arc_deg(cameras) >= _LEAST_ARC_DEG
-
-
-def check_arc(cameras: Sequence[Camera]) -> None:
-    if not has_arc(cameras):
-        raise ScanError(
-            f"The cameras span only {orbit.arc_deg(cameras):.0f} degrees round the object, so most "
-            "of it was never seen. Walk all the way round it."
-        )
-
-
-def check_part_count(joints: int, wanted: int | None) -> None:
-    if joints < (wanted or 0):
-        raise ScanError(
-            f"The motion shows {joints + 1} parts, fewer than were asked for. {FILM_AGAIN}"
-        )
-
-
-def check_whole(drawn: np.ndarray, outlines: np.ndarray) -> None:
-    """Both are [V, H, W]: the model, and the object as the frames alone show it."""
-    shares = (drawn & outlines).sum((1, 2)) / np.maximum(outlines.sum((1, 2)), 1)
-    if (share := np.median(shares)) < _LEAST_COVERED:
-        raise ScanError(
-            f"The model covers only {share:.0%} of the object in the frames, so its cameras or "
-            f"joints are wrong. {FILM_AGAIN}"
-        )
-
-
-def check_outlines(
-    model: Model, cameras: Sequence[Camera], masks: np.ndarray, stands: bool
-) -> None:
-    """`masks` [V, h, w] are a held object's, from before there was a model. Where it `stands`
-    on a turntable, they may take that in too."""
-    size = np.array(masks.shape[:0:-1])
-    drawn = np.array([model.mask(k, camera.at_size(size)) for k, camera in enumerate(cameras)])
-    if (
-        share := np.quantile(overlaps(drawn, masks & drawn if stands else masks), 0.4)
-    ) < _LEAST_OVERLAP:
-        raise ScanError(
-            f"The model fills only {share:.0%} of the outline that the frames show. The object may "
-            "bend, or have a part that moves. Put it down and walk round it."
-        )
-
-
-def held_out(usable: np.ndarray) -> np.ndarray:
-    """[V]: the frames that neither the surface nor the texture is fitted to."""
-    views = np.flatnonzero(usable)
-    count = max(len(views) // _HELD_OUT, 1)
-    chosen = views[((np.arange(count) + 0.5) * len(views) / count).astype(int)]
-    return np.isin(np.arange(len(usable)), chosen)
-
-
-def mismatched_views(mesh: TexturedMesh) -> np.ndarray:
-    """Among the views that were baked, those that do not show the model where their cameras say."""
-    return np.flatnonzero(mesh.likeness < _LEAST_LIKENESS * np.nanmedian(mesh.likeness))
-
-
-def check_model(
-    model: Model, close: Crops, cameras: Sequence[Camera], kept_out: np.ndarray
-) -> Checks:
-    """`kept_out` is for each frame that was baked or compared."""
-
-    def count(index: int) -> tuple[int, int]:
-        view, mesh = close.views[index], model.in_view(close.chosen[index])
+def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model: Model) -> Measures:
+    def count(index: int) -> list[int]:
+        view, mesh = crops.views[index], model.in_view(crops.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
-        return int((np.abs(drawn.depth - view.depth) < _TOLERANCE).sum()), int(drawn.covered.sum())
+        agreeing = np.abs(drawn.depth - view.depth) < _DEPTH_TOLERANCE
+        return [agreeing.sum(), (drawn.covered & (view.depth > 0)).sum(), drawn.covered.sum()]
 
-    agreeing, covered = np.sum([(0, 0), *in_parallel(count, range(len(close.views)))], axis=0)
-    agreement = float(agreeing / max(covered, 1))
-    if close.views and agreement < _LEAST_AGREEMENT:
-        raise ScanError(
-            f"Stereo confirms only {agreement:.0%} of the surface in view, too little to trust. "
-            "The object may have moved, or be clear or mirror-like. Keep it still and film it in "
-            "soft, even light."
-        )
-    shown = np.isfinite(model.mesh.likeness)
-    kept_out = kept_out & shown if (kept_out & shown).any() else shown
-    psnr, correlation = (
-        float(np.median(own[kept_out])) for own in (model.mesh.psnr, model.mesh.likeness)
+    agreeing, found, covered = np.sum(list(in_parallel(count, range(len(crops.views)))), 0)
+    masks = located.by_view(located.segmentation.masks)
+    mesh, baked = model.mesh, np.flatnonzero(trajectory.placed)
+    shown = np.isfinite(mesh.likeness)
+    kept_out = trajectory.held_out[baked] & shown
+    kept_out = kept_out if kept_out.any() else shown
+    return Measures(
+        *compare_silhouettes(model, trajectory.cameras, masks),
+        float(agreeing / max(covered, 1)),
+        float(found / max(covered, 1)),
+        mesh.seen_share,
+        float(np.median(mesh.psnr[kept_out])),
+        float(np.median(mesh.likeness[kept_out])),
+        baked[mesh.likeness < _LEAST_NCC * np.nanmedian(mesh.likeness)],
+        len(trajectory.cameras),
+        bool(model.joints),
     )
-    if correlation < _LEAST_CORRELATION:
-        raise ScanError(
-            "The model does not look like the frames kept out of the fit (correlation "
-            f"{correlation:.2f}). The object may have moved, or the cameras are wrong. Film it "
-            "again, slowly."
+
+
+def compare_silhouettes(
+    model: Model, cameras: list[Camera], masks: dict[int, Mask]
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each of the masks, by view: the shares that the model lacks, and has too much."""
+
+    def compare(view: int) -> tuple[float, float]:
+        camera = cameras[view].resized(_SIDE / cameras[view].size.max())
+        drawn = model.mask(view, camera)
+        mask = masks[view].at(camera.size) & ~pictures.stretched(model.occluders[view], camera)
+        band = max(_BAND * np.hypot(*cv2.boundingRect(mask.astype(np.uint8))[2:]), 1.5)
+        off_model, off_mask = (
+            cv2.distanceTransform((~inside).astype(np.uint8), cv2.DIST_L2, 3) > band
+            for inside in (drawn, mask)
         )
-    return Checks(orbit.arc_deg(cameras), agreement, model.mesh.seen_share, psnr, correlation)
+        area = max((drawn | mask).sum(), 1)
+        return (mask & off_model).sum() / area, (drawn & off_mask).sum() / area
+
+    missing, excess = np.transpose(list(in_parallel(compare, masks)))
+    return missing, excess

@@ -48,7 +48,7 @@ def test_a_point_picks_either_object_and_redoes_only_discovery(
         first / "photos", out, quality="preview", until="discover", points=[f"{frame}:{x},{y}"]
     )
     np.testing.assert_allclose(middle_of_box(out, truth_from), shape.centre, atol=0.04)
-    assert [result.seconds[stage] for stage in ("frames", "cameras", "cloud")] == [0, 0, 0]
+    assert [result.seconds[stage] for stage in ("frames", "sfm", "cloud")] == [0, 0, 0]
 
 
 def test_a_few_masks_give_that_object_alone_in_the_budget_and_size(first, tmp_path, truth_from):

@@ -5,13 +5,11 @@ import re
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
-from orbitwin import verify
 from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Stage
-from orbitwin.errors import InputError, ScanError
+from orbitwin.errors import InputError
 from orbitwin.runtime import publishing
 
 
@@ -110,10 +108,3 @@ def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path)
         [sys.executable, "-c", load], env=offline, capture_output=True, text=True
     )
     assert re.search(r"InputError: .*facebook/dinov2-small.*ORBITWIN_DINO", words.stderr)
-
-
-def test_a_model_that_covers_little_of_the_object_is_refused():
-    outlines = np.ones((5, 10, 10), bool)
-    verify.check_whole(outlines & (np.arange(10) < 8), outlines)
-    with pytest.raises(ScanError, match="covers only 40%"):
-        verify.check_whole(outlines & (np.arange(10) < 4), outlines)

@@ -1,5 +1,8 @@
 """Discovery on clouds whose labels are known, with made-up features."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -9,68 +12,109 @@ from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.discover import discover
-from orbitwin.discovery.picks import Picks
+from orbitwin.discovery.saliency import find_salient
+from orbitwin.discovery.segment import segment_object
 from orbitwin.geometry.points import group_means, voxel_groups
-from orbitwin.geometry.transforms import compose, transform_points
+from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.geometry.transforms import compose, look_at, transform_points, unit
+from orbitwin.settings import MaskSettings
 from orbitwin.vision.fusion import Cloud
+from orbitwin.vision.masks import Mask
+from orbitwin.vision.prompts import Prompts
+from orbitwin.vision.stereo import DepthView
 
 
-def cloud_of(stage, cameras, world_from_truth, rng):
-    found = np.concatenate(
-        [
-            transform_points(
-                c.world_from_camera,
-                (c.slopes() * film.shoot(stage, c).depth[..., None]).reshape(-1, 3),
-            )
-            for c in cameras
-        ]
-    )
+def find(stage, cameras, world_from_truth, rng):
+    """Stereo is exact. In SAM's place stand the true masks, but every
+    fifth shows the left half of the frame instead."""
+    shots = [film.shoot(stage, camera.resized(0.5)) for camera in cameras]
+    views = [
+        DepthView(camera, shot.image, shot.depth * (shot.depth < 9), np.full(shot.depth.shape, 4))
+        for camera, shot in zip(cameras, shots, strict=True)
+    ]
+    found = np.concatenate([view.points()[view.depth > 0] for view in views])
     found = found[np.linalg.norm(found, axis=1) < 1.8]
     points = group_means(voxel_groups(found, 0.025), found)
     kind = np.where(stage.distance(points) < 0.01, 0, np.where(np.abs(points[:, 2]) < 0.01, 1, 2))
     features = 3 + rng.normal(size=(3, 384))[kind] + 0.5 * rng.normal(size=(len(points), 384))
-    scale = np.cbrt(np.linalg.det(world_from_truth))
-    return Cloud(
-        transform_points(world_from_truth, points), features, features[0], 0.025 * scale, [], []
-    )
+    cloud = Cloud(points, features, features[0], 0.025, dict(enumerate(views)))
+    cloud = cloud.moved(world_from_truth)
+
+    def encode(frame, window):
+        mask = film.shoot(stage, cameras[frame].resized(0.5)).mask
+        mask = np.indices(mask.shape)[1] < mask.shape[1] / 2 if frame % 5 == 4 else mask
+        return SimpleNamespace(window=window, prompt=lambda *_: [(Mask.of(mask), 0.9)])
+
+    footage, prompts = SimpleNamespace(read=lambda frame: frame, encode=encode), Prompts([], {})
+    trajectory = Trajectory.rigid(np.arange(len(cameras)), cloud.cameras, True)
+    saliency = find_salient(footage, trajectory, None, cloud, prompts, "ncut", 0)
+    masks = segment_object(footage, trajectory, None, cloud, saliency, prompts, MaskSettings(6, 16))
+    assert not any(frame % 5 == 4 for frame in masks.trusted)
+    return discover(trajectory, cloud, masks, False, None, 0)
 
 
-@pytest.mark.parametrize("has_floor", [True, False])
-def test_the_object_is_found_in_any_frame(robot, rng, has_floor):
+def up_in_truth(found, world_from_truth):
+    return unit(found.up @ (found.support_from_world @ world_from_truth)[:3, :3])
+
+
+@pytest.mark.parametrize(
+    ("has_floor", "quarter_turns"), [(True, 0), (False, 0), (True, 1), (False, 3)]
+)
+def test_the_object_is_found_in_any_frame_and_with_the_camera_on_its_side(
+    robot, has_floor, quarter_turns
+):
+    rng = np.random.default_rng(quarter_turns)
     crate = Shape((0.9, -0.9, 0.3), (0.2, 0.2, 0.28), 0.02, (1, 1, 1))
-    stage, cameras = (
-        Stage(robot.shapes, (*robot.clutter, crate), has_floor),
-        film.walk_round(16, (200, 150)),
-    )
+    stage = Stage(robot.shapes, (*robot.clutter, crate), has_floor)
+    cameras = [c.turned(quarter_turns) for c in film.walk_round(16, (400, 300), distortion=0)]
     world_from_truth = compose(
         rng.uniform(0.2, 9) * Rotation.random(rng=rng).as_matrix(), rng.normal(size=3)
     )
-    cloud = cloud_of(stage, cameras, world_from_truth, rng)
 
-    found = discover(
-        cloud, [camera.moved(world_from_truth) for camera in cameras], Picks(), None, None, 0
-    )
+    found = find(stage, cameras, world_from_truth, rng)
 
-    truth_from_object = np.linalg.inv(found.object_from_world @ world_from_truth)
+    truth_from_object = np.linalg.inv(found.support_from_world @ world_from_truth)
     assert found.has_ground == has_floor
+    assert up_in_truth(found, world_from_truth)[2] > 0.999
     assert robot.distance(transform_points(truth_from_object, found.points)).max() < 0.03
     np.testing.assert_allclose(found.box.size, np.array([0.84, 0.28, 1.015]) / 1.015, atol=0.05)
     np.testing.assert_allclose(truth_from_object[:3, 3], [0, 0, 0], atol=0.04)
+
+
+def test_a_wall_is_a_support_but_not_the_ground():
+    head = Shape((0, 0.1, 0.45), (0.1, 0.1, 0.15), 0.1, (1, 1, 1))
+    wall = Shape((0, 0.35, 0.45), (3, 0.05, 3), 0, (1, 1, 1))
+    lens = film.walk_round(1, (400, 300), distortion=0)[0]
+    eyes = [
+        (1.6 * np.sin(a), -1.6 * np.cos(a), 0.6 + 0.3 * np.sin(9 * a))
+        for a in np.linspace(-1, 1, 16)
+    ]
+    cameras = [
+        replace(lens, world_from_camera=look_at(np.array(eye), np.array(head.centre)))
+        for eye in eyes
+    ]
+
+    found = find(Stage((head,), (wall,), False), cameras, np.eye(4), np.random.default_rng(0))
+
+    points = transform_points(np.linalg.inv(found.support_from_world), found.points)
+    assert np.abs(head.distance(points)).max() < 0.03
+    np.testing.assert_allclose(unit(found.support_from_world[2, :3]), [0, -1, 0], atol=0.01)
+    assert up_in_truth(found, np.eye(4))[2] > 0.999
 
 
 @pytest.mark.parametrize(
     ("place", "belongs"), [((0, -0.15, 0.12), True), ((0, -0.45, 0.12), False)]
 )
 def test_a_wheel_under_the_object_is_its_own_and_a_ball_beside_it_is_not(place, belongs):
+    """No mask has either."""
     body = Shape((0, 0, 0.4), (0.2, 0.25, 0.08), 0.02, (1, 1, 1))
     leg, ball = (
         Shape((0, 0.2, 0.17), (0, 0, 0.15), 0.05, (1, 1, 1)),
         Shape(place, (0, 0, 0), 0.12, (1, 1, 1)),
     )
-    cameras = film.walk_round(16, (200, 150))
-    cloud = cloud_of(Stage((body, leg), (ball,)), cameras, np.eye(4), np.random.default_rng(0))
-    found = discover(cloud, cameras, Picks(), None, None, 0)
-    points = transform_points(np.linalg.inv(found.object_from_world), found.points)
+    cameras = film.walk_round(16, (400, 300), distortion=0)
+    found = find(Stage((body, leg), (ball,)), cameras, np.eye(4), np.random.default_rng(0))
+    points = transform_points(np.linalg.inv(found.support_from_world), found.points)
     assert (ball.distance(points) < 0.02).any() == belongs
 
 

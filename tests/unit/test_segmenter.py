@@ -43,9 +43,9 @@ def made_up(rng):
         [rng.uniform(BOX.low, BOX.high, (150, 3)), rng.uniform((-1, -1, 0), (1, 1, 0.01), (450, 3))]
     )
     keys = rng.normal(size=(600, 384)) + (np.arange(600) < 150)[:, None] * np.sin(np.arange(384))
-    views = [DepthView(camera, *np.zeros((3, 1, 1))) for camera in CAMERAS]
-    cloud = Cloud(points, keys.astype(np.float16), np.ones(384, np.float32), 0.01, views, [])
-    return cloud, Discovery(np.eye(4), BOX, True, points[:150], points[150:], 0.01)
+    views = {k: DepthView(camera, *np.zeros((3, 1, 1))) for k, camera in enumerate(CAMERAS)}
+    cloud = Cloud(points, keys.astype(np.float16), np.ones(384, np.float32), 0.01, views)
+    return cloud, Discovery(np.eye(4), BOX, True, points[:150], points[150:], 0.01, np.eye(3)[2])
 
 
 def test_pseudo_labels_leave_out_what_lies_near_the_box(rng):

@@ -47,7 +47,7 @@ class _Example:
 
 def pseudo_labels(points: np.ndarray, found: Discovery) -> np.ndarray:
     """1, 0 or NaN for points in the world."""
-    local = transform_points(found.object_from_world, points.astype(float))
+    local = transform_points(found.support_from_world, points.astype(float))
     chosen = KDTree(found.points).query(local, distance_upper_bound=found.spacing / 10)[0] < np.inf
     return np.where(chosen, 1, np.where(found.box.grown(_ENLARGED).contains(local), np.nan, 0))
 
@@ -112,7 +112,7 @@ def _example(scan: Path, rng: np.random.Generator) -> _Example:
     cloud = store.load(scan / STAGES / "cloud.npz", Cloud)
     found = store.load(scan / STAGES / "discover.npz", Discovery)
     kept = rng.permutation(len(cloud.points))[:_KEPT_POINTS]
-    places = upright_places(cloud.points[kept], [view.camera for view in cloud.views])
+    places = upright_places(cloud.points[kept], cloud.cameras)
     labels = pseudo_labels(cloud.points[kept], found).astype(np.float32)
     return _Example(*map(torch.from_numpy, (places, cloud.features[kept], cloud.summary, labels)))
 

@@ -1,218 +1,83 @@
-"""Find the object that the cameras circle, the plane that it stands on, and its box."""
+"""The object's points, its support plane, its box, and which way is up.
 
-from collections.abc import Sequence
+The later stages work in the support frame: the support is the plane z = 0, whichever way it faces,
+and the box's longest side is 1.
+"""
+
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
-from orbitwin.discovery import normalized_cut
-from orbitwin.discovery.picks import Picks, without_neighbours
-from orbitwin.discovery.planes import Plane, level_planes
-from orbitwin.errors import ScanError
+from orbitwin.discovery.planes import Plane, find_support, upright
+from orbitwin.discovery.saliency import LINK, grow, is_dense, need_points
+from orbitwin.discovery.segment import Segmentation
+from orbitwin.discovery.visual_hull import missing_points
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import clusters, farthest_points, neighbour_distance, surface_normals
-from orbitwin.geometry.transforms import axes_around, compose, transform_points
+from orbitwin.geometry.points import clusters, neighbour_distance
+from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.geometry.transforms import axes_around, compose, scale_of, transform_points, unit
 from orbitwin.vision.fusion import Cloud
 
-# Lengths are in the cloud's voxels.
-_PLANE_TOLERANCE = 0.8
-_CLEAR_OF_PLANE = 1.5
-_FLAT = 8.0
-_LINK = 2.2
-_DENSE, _LOW = 1.8, 3.0
+_DENSE, _LOW = 1.8, 3.0  # voxels
 _HIDDEN_LINK = 0.12  # of the diagonal
-_LEAST_SUPPORT = 0.1  # area, over the squared diagonal; less is a ledge of the object itself
-_CUT_POINTS = 6000
-_MIN_POINTS = 60
+_SURE, _POSSIBLE = 0.7, 0.3  # shares of the masks that hold a point
+_LEAST_ATTENTION = 0.4  # of its most watched point
 
 
 @dataclass(frozen=True)
 class Discovery:
-    """All but the first field are in the object frame, where the box's longest side is 1."""
+    """All but the first field are in the support frame."""
 
-    object_from_world: np.ndarray  # [4, 4], a similarity
+    support_from_world: np.ndarray  # [4, 4], a similarity
     box: Box
     has_ground: bool  # the plane z = 0
     points: np.ndarray  # [N, 3], on the object
     scene_points: np.ndarray  # [M, 3], on everything else
     spacing: float  # of the points
+    up: np.ndarray  # [3], against gravity
 
 
 def discover(
+    trajectory: Trajectory,
     cloud: Cloud,
-    cameras: Sequence[Camera],
-    picks: Picks,
+    segmentation: Segmentation,
+    is_picked: bool,
     up: np.ndarray | None,
-    learned: np.ndarray | None,
     seed: int,
 ) -> Discovery:
-    """`up` is the direction against gravity, if it is known.
-
-    `learned` is the Transformer's word on each point of the cloud, in place of the cut's.
-    """
-    rng, voxel = np.random.default_rng(seed), cloud.voxel
-    kept = neighbour_distance(cloud.points, 8) < 2.5 * voxel
-    points, features = cloud.points[kept].astype(float), cloud.features[kept]
-    _need_points(len(points))
-    attention, framed = _attention(points, cameras)
-    gravity = orbit.gravity_up(cameras) if up is None else up
-    planes = level_planes(points, surface_normals(points), gravity, _PLANE_TOLERANCE * voxel, rng)
-    picked, barred = picks.among(points, voxel) if picks else np.zeros((2, len(points)), bool)
-    planes = _grounds(planes, points, picked if picks.masks else attention, voxel)
-    on_ground = np.zeros(len(points), bool)
-    for plane in planes:
-        on_ground |= np.abs(plane.height(points)) < _thickness(plane, points, voxel)
-    if picks:
-        seeds = _grown(points, picked, ~(on_ground | barred), voxel)
-        _need_points(seeds.sum())
-    else:
-        salient = (
-            _salient(points, features, on_ground, attention, rng)
-            if learned is None
-            else learned[kept]
-        )
-        seeds = _watched_clusters(points, salient & ~on_ground, attention, voxel)
-    support = _support(planes, points, seeds, voxel)
-    free = ~barred & (framed > 0.5 * np.median(framed[seeds]))
+    """`up` is the direction against gravity, if it is known."""
+    cameras, voxel, kept = trajectory.cameras, cloud.voxel, is_dense(cloud)
+    points, votes = cloud.points[kept].astype(float), segmentation.votes[kept]
+    seeds, free = segmentation.seeds[kept] & (votes > _SURE), votes > _POSSIBLE
+    need_points(seeds.sum())
+    if not is_picked and orbit.attention(points[seeds], cameras).max() < _LEAST_ATTENTION:
+        need_points(0)
+    support = find_support(points, seeds, cameras, voxel, np.random.default_rng(seed))
     if support:
-        # A ground is rough, so low points join the object only on the word of the cut.
-        least = np.where(seeds, 1, 3.5) * _thickness(support, points, voxel)
-        free &= support.height(points) > least
-    chosen = _grown(points, picked if picks else seeds, free, voxel)
-    _need_points(chosen.sum())
+        # A ground is rough, so low points join the object only on the masks' clear word.
+        above = support.height(points) > np.where(seeds, 1, 3.5) * support.thickness(points, voxel)
+        free &= above
+    chosen = grow(points, seeds, free, voxel)
+    need_points(chosen.sum())
     if support:
-        chosen |= _tucked_under(points, chosen, free, support, voxel)
+        chosen |= _tucked_under(points, chosen, above, support, voxel)
         # The ground's own scatter trails off the feet, and would widen the box.
-        is_dense = neighbour_distance(points[chosen], 6) < _DENSE * voxel
-        chosen[chosen] = is_dense | (support.height(points[chosen]) > _LOW * voxel)
-    if picks.pointed:
-        chosen[chosen] = without_neighbours(
-            points[chosen],
-            features[chosen],
-            picked[chosen],
-            points[chosen] @ (support.normal if support else gravity),
-            voxel,
-        )
-    _need_points(chosen.sum())
-    object_from_world = object_frame(
-        points[chosen], support, orbit.mean_up(cameras) if up is None else up, cameras[0]
-    )
-    local = transform_points(object_from_world, points)
-    box = Box.around(local[chosen])
+        is_packed = neighbour_distance(points[chosen], 6) < _DENSE * voxel
+        chosen[chosen] = is_packed | (support.height(points[chosen]) > _LOW * voxel)
+    need_points(chosen.sum())
+    surface = points[chosen]
+    if not trajectory.joints:
+        surface = np.vstack([surface, missing_points(surface, segmentation, cloud, support)])
+    up = upright(support, cameras) if up is None else up
+    move = frame_around(surface, support.normal if support else up, cameras[0], support)
+    surface, others = transform_points(move, surface), transform_points(move, points[~chosen])
+    box = Box.around(surface)
     box.low[2] = 0
-    spacing = cloud.voxel * float(np.cbrt(np.linalg.det(object_from_world)))
-    return Discovery(
-        object_from_world, box, support is not None, local[chosen], local[~chosen], spacing
-    )
-
-
-def _need_points(count: int) -> None:
-    if count < _MIN_POINTS:
-        raise ScanError(
-            "No object stands out where the camera looks. Walk round one object, close enough "
-            "that it fills a third of the picture or more."
-        )
-
-
-def _attention(points: np.ndarray, cameras: Sequence[Camera]) -> tuple[np.ndarray, np.ndarray]:
-    """How near the frames' middles each point stays, and the share of frames that hold it."""
-    attention, framed = np.zeros((2, len(points)))
-    for camera in cameras:
-        pixels, depth = camera.project(points)
-        inside = camera.contains(pixels, depth)
-        framed += inside
-        attention += inside * np.exp(-(((pixels / camera.size - 0.5) / 0.3) ** 2).sum(1))
-    return (attention / len(cameras)) ** 3, framed / len(cameras)
-
-
-def _grounds(
-    planes: list[Plane], points: np.ndarray, attention: np.ndarray, voxel: float
-) -> list[Plane]:
-    """The planes with much of what is watched above them and little below, unlike a chair's seat.
-
-    One that lies just above a larger one is the top of something flat, such as a book.
-    """
-    grounds: list[Plane] = []
-    for plane in planes:
-        height = plane.height(points) / voxel
-        own = points[np.abs(height) < _PLANE_TOLERANCE]
-        is_flat_thing = any(
-            abs(np.median(ground.height(own))) < _FLAT * voxel for ground in grounds
-        )
-        if attention[height < -3].sum() < 0.25 * attention[height > 1].sum() and not is_flat_thing:
-            grounds.append(plane)
-    return grounds
-
-
-def _thickness(plane: Plane, points: np.ndarray, voxel: float) -> float:
-    """How far above the plane its own points scatter, judged by those below, where nothing lies."""
-    height = plane.height(points) / voxel
-    scatter = np.quantile(np.append(-height[(height < 0) & (height > -3)], 0), 0.8)
-    return float(voxel * np.clip(4 * scatter, 0.5, _CLEAR_OF_PLANE))
-
-
-def _salient(
-    points: np.ndarray,
-    features: np.ndarray,
-    on_ground: np.ndarray,
-    attention: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The side of the cut that the cameras watch."""
-    others, ground = np.flatnonzero(~on_ground), np.flatnonzero(on_ground)
-    _need_points(len(others))
-    share = min(len(ground), len(others), _CUT_POINTS // 2)
-    sample = np.concatenate(
-        [
-            ground[farthest_points(points[ground], share)],
-            others[farthest_points(points[others], _CUT_POINTS - share)],
-        ]
-    )
-    side = normalized_cut.bipartition(
-        normalized_cut.affinity(points[sample], features[sample]), rng
-    )
-    watched = attention[sample] * ~on_ground[sample]
-    if watched[side].sum() < watched[~side].sum():
-        side = ~side
-    return side[KDTree(points[sample]).query(points)[1]]
-
-
-def _watched_clusters(
-    points: np.ndarray, among: np.ndarray, attention: np.ndarray, voxel: float
-) -> np.ndarray:
-    """The most watched cluster, with any that is watched nearly as much."""
-    _need_points(among.sum())
-    label = clusters(points[among], _LINK * voxel)
-    total = np.bincount(label, attention[among])
-    mean = total / np.bincount(label)
-    chosen = np.zeros(len(points), bool)
-    chosen[among] = ((total > 0.15 * total.max()) & (mean > 0.5 * mean[total.argmax()]))[label]
-    return chosen
-
-
-def _support(
-    planes: list[Plane], points: np.ndarray, seeds: np.ndarray, voxel: float
-) -> Plane | None:
-    """The largest plane that the object reaches down to, fitted again to the ground around it."""
-    around = Box.around(points[seeds])
-    near = points[np.linalg.norm(points - around.centre, axis=1) < around.diagonal]
-    for plane in planes:
-        height = plane.height(points[seeds])
-        touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
-        area = voxel**2 * np.sum(np.abs(plane.height(near)) < _PLANE_TOLERANCE * voxel)
-        if touches and area > _LEAST_SUPPORT * around.diagonal**2:
-            return plane.refitted(near, _thickness(plane, near, voxel))
-    return None
-
-
-def _grown(points: np.ndarray, seeds: np.ndarray, free: np.ndarray, voxel: float) -> np.ndarray:
-    """The seeds and what hangs on them: the cut often gives feet and rims to the ground."""
-    label = np.full(len(points), -1)
-    label[free] = clusters(points[free], _LINK * voxel)
-    return free & np.isin(label, label[seeds & free])
+    spacing, has_ground = voxel * scale_of(move), support is not None
+    return Discovery(move, box, has_ground, surface, others, spacing, unit(move[:3, :3] @ up))
 
 
 def _tucked_under(
@@ -225,23 +90,24 @@ def _tucked_under(
         return tucked
     feet = points - np.outer(height, support.normal)
     aside, above = KDTree(feet[chosen]).query(feet[others])
-    is_under = (aside < _LINK * voxel) & (height[chosen][above] > height[others])
+    is_under = (aside < LINK * voxel) & (height[chosen][above] > height[others])
     reach = _HIDDEN_LINK * Box.around(points[chosen]).diagonal
     is_near = KDTree(points[chosen]).query(points[others], distance_upper_bound=reach)[0] < reach
-    label = clusters(points[others], _LINK * voxel)
+    label = clusters(points[others], LINK * voxel)
     is_covered = np.bincount(label, is_under) > 0.8 * np.bincount(label)
     tucked[others] = (is_covered & (np.bincount(label, is_near) > 0))[label]
     return tucked
 
 
-def object_frame(
-    points: np.ndarray, support: Plane | None, mean_up: np.ndarray, first: Camera
+def frame_around(
+    points: np.ndarray, z: np.ndarray, first: Camera, support: Plane | None = None
 ) -> np.ndarray:
-    axes = axes_around(support.normal if support else mean_up)
+    """The similarity to a frame whose origin is under the points' middle, with X along them."""
+    axes = axes_around(z)
     x = axes[:, :2] @ _long_side(points @ axes[:, :2])
-    y = np.cross(axes[:, 2], x)
+    y = np.cross(z, x)
     facing = 1 if first.forward @ y >= 0 else -1  # the first frame looks at the front, along +Y
-    rotation = np.array([facing * x, facing * y, axes[:, 2]])
+    rotation = np.array([facing * x, facing * y, z])
     box = Box.around(points @ rotation.T)
     if support:
         box.low[2] = support.offset

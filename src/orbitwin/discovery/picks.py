@@ -1,6 +1,4 @@
-"""Which of the cloud's points the user picked, by pointing or with masks."""
-
-from dataclasses import dataclass, field
+"""The points under a pixel that the user gave, and the thing that they belong to."""
 
 import numpy as np
 from scipy import sparse
@@ -10,45 +8,14 @@ from scipy.spatial import KDTree
 
 from orbitwin.errors import ScanError
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import clusters, group_means, voxel_groups
-from orbitwin.geometry.raster import splat
 
 _AIM = 2.0  # voxels round a pointed ray
-_MOST_OUTSIDE = 0.25  # of the masks: a hand or another thing may hide the object in some
 _LEAST_SIDE = 0.15  # of the points, for something to count as a thing of its own
 _THIN_NECK = 0.6  # the neck's girth over the root of the area beyond it; a ball's equator has 2.5
 
 
-@dataclass(frozen=True)
-class Picks:
-    pointed: list[tuple[Camera, np.ndarray]] = field(default_factory=list)  # and a pixel
-    masks: list[tuple[Camera, np.ndarray]] = field(default_factory=list)  # of any size
-
-    def __bool__(self) -> bool:
-        return bool(self.pointed or self.masks)
-
-    def among(self, points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
-        """[N] each: the points that are picked, and those that the masks rule out."""
-        shown = np.zeros(len(points), bool)
-        for whole, mask in self.masks:
-            camera = whole.at_size(np.array(mask.shape[::-1]))
-            pixels, depth = camera.project(points)
-            column, row = camera.nearest_indices(pixels)
-            in_front = depth < splat(points, camera, voxel)[row, column] + 2 * voxel
-            shown |= camera.contains(pixels, depth) & mask[row, column] & in_front
-        barred = share_outside(points, self.masks) > _MOST_OUTSIDE
-        picked = shown & ~barred & (not self.pointed)
-        for camera, pixel in self.pointed:
-            picked |= _under(points, camera, pixel, voxel)
-        if not picked.any():
-            raise ScanError(
-                "The masks agree on nothing that stereo found. The object must be white in them."
-            )
-        return picked, barred
-
-
-def _under(points: np.ndarray, camera: Camera, pixel: np.ndarray, voxel: float) -> np.ndarray:
+def under_pixel(points: np.ndarray, camera: Camera, pixel: np.ndarray, voxel: float) -> np.ndarray:
     ray, offsets = camera.directions(pixel[None])[0], points - camera.position
     along = offsets @ ray
     hit = (along > 0) & (np.linalg.norm(np.cross(offsets, ray), axis=1) < _AIM * voxel)

@@ -1,24 +1,35 @@
-"""Level planes in a cloud, by RANSAC."""
+"""Planes in a cloud, facing any way: those behind the object, its support, and which way is up."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from orbitwin.geometry import orbit
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import surface_normals
 from orbitwin.geometry.transforms import unit
 
-_TRIALS = 600
-_SCORED_POINTS = 4000
-_MAX_TILT_DEG = 30
-_MIN_POINTS = 80
+_TRIALS, _SCORED_POINTS, _MOST_PLANES, _MIN_POINTS = 400, 4000, 6, 80
+_TOLERANCE, _THICKEST, _FLAT = 0.8, 1.5, 8.0  # voxels; a flat thing is thinner than the last
+_LEAST_SUPPORT = 0.1  # area, over the object's squared diagonal; less is a ledge
+_LEVEL = np.cos(np.radians(35))
 
 
 @dataclass(frozen=True)
 class Plane:
-    normal: np.ndarray  # unit, upwards
+    normal: np.ndarray  # unit, towards the cameras
     offset: float
 
     def height(self, points: np.ndarray) -> np.ndarray:
         return points @ self.normal - self.offset
+
+    def thickness(self, points: np.ndarray, voxel: float) -> float:
+        """How far its points scatter above it, judged by those below, where nothing lies."""
+        height = self.height(points) / voxel
+        scatter = np.quantile(np.append(-height[(height < 0) & (height > -3)], 0), 0.8)
+        return float(voxel * np.clip(4 * scatter, 0.5, _THICKEST))
 
     def refitted(self, points: np.ndarray, tolerance: float) -> "Plane":
         """Least squares on the points within `tolerance`, the nearer ones counting more."""
@@ -35,29 +46,80 @@ class Plane:
         return plane
 
 
-def level_planes(
-    points: np.ndarray,
-    normals: np.ndarray,
-    up: np.ndarray,
-    tolerance: float,
-    rng: np.random.Generator,
-    most: int = 4,
+def find_planes(
+    points: np.ndarray, cameras: Sequence[Camera], voxel: float, rng: np.random.Generator
 ) -> list[Plane]:
-    """The largest first. Only points that face up take part, so a slice of a wall is no plane."""
-    least_cosine = np.cos(np.radians(_MAX_TILT_DEG))
-    rest, planes = points[np.abs(normals @ up) > 0.75], list[Plane]()
-    while len(planes) < most and len(rest) >= _MIN_POINTS:
-        a, b, c = rest[rng.integers(len(rest), size=(3, _TRIALS))]
-        trials = unit(np.cross(b - a, c - a))
-        trials *= np.sign(trials @ up)[:, None]
-        offsets = (trials * a).sum(1)
-        scored = rest[rng.permutation(len(rest))[:_SCORED_POINTS]]
-        votes = (np.abs(scored @ trials.T - offsets) < tolerance).sum(0) * (
-            trials @ up > least_cosine
-        )
-        if votes.max() * len(rest) / len(scored) < _MIN_POINTS:
+    """By RANSAC, the largest first, of those that have nearly all cameras on one side. A point
+    counts only if it faces the plane's way, so a slice of a wall is no plane."""
+    planes, eyes = list[Plane](), np.array([camera.position for camera in cameras])
+    normals, tolerance = surface_normals(points) if len(points) else points, _TOLERANCE * voxel
+    while len(planes) < _MOST_PLANES and len(points) >= _MIN_POINTS:
+        tried, scored = (rng.permutation(len(points))[:n] for n in (_TRIALS, _SCORED_POINTS))
+        offsets = (normals[tried] * points[tried]).sum(1)
+        inliers = np.abs(points[scored] @ normals[tried].T - offsets) < 2 * tolerance
+        inliers &= np.abs(normals[scored] @ normals[tried].T) > 0.75
+        before = (eyes @ normals[tried].T > offsets).mean(0)
+        votes = inliers.sum(0) * (np.abs(before - 0.5) > 0.35)
+        if votes[best := votes.argmax()] * len(points) / len(scored) < _MIN_POINTS:
             break
-        best = votes.argmax()
-        planes.append(Plane(trials[best], offsets[best]).refitted(rest, tolerance))
-        rest = rest[np.abs(planes[-1].height(rest)) > 2 * tolerance]
+        sign = np.sign(before[best] - 0.5)
+        plane = Plane(sign * normals[tried[best]], sign * offsets[best])
+        facing = points[np.abs(normals @ plane.normal) > 0.75]
+        planes.append(plane.refitted(facing, 3 * tolerance).refitted(facing, tolerance))
+        rest = np.abs(planes[-1].height(points)) > 2 * tolerance
+        points, normals = points[rest], normals[rest]
     return planes
+
+
+def backdrops(
+    points: np.ndarray,
+    attention: np.ndarray,
+    cameras: Sequence[Camera],
+    voxel: float,
+    rng: np.random.Generator,
+) -> list[Plane]:
+    """The planes with much of what is watched before them and little behind, unlike a chair's seat.
+
+    One that lies just before a larger one is the top of something flat, such as a book.
+    """
+    kept: list[Plane] = []
+    for plane in find_planes(points, cameras, voxel, rng):
+        height = plane.height(points) / voxel
+        on_it = points[np.abs(height) < _TOLERANCE]
+        is_flat_thing = any(np.median(np.abs(k.height(on_it))) < _FLAT * voxel for k in kept)
+        if attention[height < -3].sum() < 0.25 * attention[height > 1].sum() and not is_flat_thing:
+            kept.append(plane)
+    return kept
+
+
+def find_support(
+    points: np.ndarray,
+    on_object: np.ndarray,
+    cameras: Sequence[Camera],
+    voxel: float,
+    rng: np.random.Generator,
+) -> Plane | None:
+    """Of the planes round the object that it reaches down to, the most level, else the largest."""
+    box, touching = Box.around(points[on_object]), []
+    near = points[~on_object & (np.linalg.norm(points - box.centre, axis=1) < box.diagonal)]
+    for plane in find_planes(near, cameras, voxel, rng):
+        height = plane.height(points[on_object])
+        touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
+        area = voxel**2 * np.sum(np.abs(plane.height(near)) < _TOLERANCE * voxel)
+        if touches and area > _LEAST_SUPPORT * box.diagonal**2:
+            touching.append(plane.refitted(near, plane.thickness(near, voxel)))
+    gravity = orbit.gravity_up(cameras)
+    return max(touching, key=lambda plane: plane.normal @ gravity > _LEVEL, default=None)
+
+
+def upright(support: Plane | None, cameras: Sequence[Camera]) -> np.ndarray:
+    """The support's normal, unless it is a wall: upright cameras look at a wall from its left and
+    from its right, whereas a floor keeps to one side of the pictures, however they are turned."""
+    gravity = orbit.gravity_up(cameras)
+    if support is None:
+        return gravity
+    right, down, _ = np.transpose([c.world_from_camera[:3, :3] for c in cameras], (2, 0, 1))
+    along = unit(gravity - gravity @ support.normal * support.normal)
+    least, most = np.quantile(right @ support.normal, [0.1, 0.9])
+    is_wall = min(-least, most) > 0.1 and along @ gravity > _LEVEL and -down.mean(0) @ along > 0.7
+    return along if is_wall else support.normal

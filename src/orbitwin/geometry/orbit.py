@@ -26,14 +26,14 @@ def distance_to(cameras: Sequence[Camera], point: np.ndarray) -> float:
     return float(np.median([np.linalg.norm(camera.position - point) for camera in cameras]))
 
 
-def mean_up(cameras: Sequence[Camera]) -> np.ndarray:
-    return unit(-np.mean([camera.world_from_camera[:3, 1] for camera in cameras], axis=0))
-
-
 def gravity_up(cameras: Sequence[Camera]) -> np.ndarray:
-    """People pitch a camera freely but keep it level, so up is square to the cameras' X axes."""
-    right = np.array([camera.world_from_camera[:3, 0] for camera in cameras])
-    return unit(np.linalg.solve(right.T @ right / len(right) + 0.02 * np.eye(3), mean_up(cameras)))
+    """People pitch a camera freely but keep it level, so up is square to the cameras' X axes; or
+    to their Y axes, if the camera lay on its side and its pictures' tops point all ways."""
+    right, down, forward = np.transpose([c.world_from_camera[:3, :3] for c in cameras], (2, 0, 1))
+    level, upwards = right, -down.mean(0)
+    if np.linalg.norm(right.mean(0)) > 2 * np.linalg.norm(upwards):
+        level, upwards = down, -right.mean(0) * np.sign(right.mean(0) @ forward.mean(0) or 1)
+    return unit(np.linalg.solve(level.T @ level / len(level) + 0.02 * np.eye(3), unit(upwards)))
 
 
 def angles_deg(cameras: Sequence[Camera], point: np.ndarray) -> np.ndarray:
@@ -51,3 +51,13 @@ def arc_deg(cameras: Sequence[Camera]) -> float:
 def spread_out(cameras: Sequence[Camera], count: int) -> np.ndarray:
     """Sorted indices of at most `count` cameras, each as far as can be from those before it."""
     return np.sort(farthest_points(np.array([camera.position for camera in cameras]), count))
+
+
+def attention(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:
+    """[N]: from 1 for a point that stays in the middle of every frame, to 0 outside them all."""
+    total = np.zeros(len(points))
+    for camera in cameras:
+        pixels, depth = camera.project(points)
+        off_centre = (((pixels / camera.size - 0.5) / 0.3) ** 2).sum(1)
+        total += camera.contains(pixels, depth) * np.exp(-off_centre)
+    return total / len(cameras)

@@ -44,3 +44,7 @@ def transform_grouped(poses: np.ndarray, points: np.ndarray, groups: np.ndarray)
         members = np.flatnonzero(groups == group)
         placed[members] = transform_points(pose, points[members])
     return placed
+
+
+def scale_of(similarity: np.ndarray) -> float:
+    return float(np.cbrt(np.linalg.det(similarity[:3, :3])))

@@ -13,7 +13,6 @@ import numpy as np
 from PIL import Image
 
 from orbitwin.capture.source import Frame
-from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
@@ -31,7 +30,7 @@ _PICTURE_SIDE = 480
 
 @dataclass
 class Report:
-    """Filled in as the stages finish, so that a scan that fails still shows how far it came."""
+    """A scan that fails has one too, which shows how far it came."""
 
     source_name: str
     facts: dict[str, Any] = field(default_factory=dict)
@@ -41,19 +40,17 @@ class Report:
 
     def add_discovery(
         self,
-        found: Discovery,
+        points: np.ndarray,
+        box: Box,
         frames: Sequence[Frame],
         cameras: Sequence[Camera],
         read: Callable[[int], np.ndarray],
     ) -> None:
-        self.facts["support_plane"] = found.has_ground
-        self._pictures["path"] = _camera_path(cameras, found.box)
+        self._pictures["path"] = _camera_path(cameras, box)
         self._pictures["rows"] = {
             view: {
                 "name": frames[view].image_path,
-                "discovery": _embedded(
-                    renders.discovery_overlay(read(view), found.points, found.box, camera)
-                ),
+                "discovery": _embedded(renders.discovery_overlay(read(view), points, box, camera)),
             }
             for view, camera in _shown(cameras).items()
         }

@@ -8,7 +8,8 @@ import numpy as np
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint, starting_at_zero, world_from_parts
-from orbitwin.geometry.transforms import transform_each
+from orbitwin.geometry.trajectory import move_joint
+from orbitwin.geometry.transforms import transform_each, transform_points, unit
 from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.vision import pictures
 
@@ -35,14 +36,12 @@ class Model:
         occluders = [self.occluders[view] for view in views]
         return Model(self.in_view(views[0]), starting_at_zero(joints), self.weights, occluders)
 
-    def scaled(self, factor: float) -> "Model":
-        joints = [
-            replace(j, pivot=factor * j.pivot, values=j.values * (1 if j.is_hinge else factor))
-            for j in self.joints
-        ]
-        return replace(
-            self, mesh=replace(self.mesh, vertices=factor * self.mesh.vertices), joints=joints
+    def moved(self, similarity: np.ndarray) -> "Model":
+        vertices = transform_points(similarity, self.mesh.vertices)
+        mesh = replace(
+            self.mesh, vertices=vertices, normals=unit(self.mesh.normals @ similarity[:3, :3].T)
         )
+        return replace(self, mesh=mesh, joints=[move_joint(j, similarity) for j in self.joints])
 
     def in_view(self, view: int) -> TexturedMesh:
         poses = self.world_from_parts[self.mesh.parts, view]

@@ -11,7 +11,8 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_each
 from orbitwin.vision.klt import LONGEST_SIDE, KltTracker, follow
-from orbitwin.vision.stereo import DepthView, view_from
+from orbitwin.vision.masks import Mask
+from orbitwin.vision.stereo import DepthView
 
 ABOVE_GROUND = 0.015  # of the object's longest side; lower points are taken for the ground's
 _SPACING = 5  # pixels between tracks
@@ -92,20 +93,19 @@ def track_object(
     source: Source,
     frames: Sequence[Frame],
     cameras: Sequence[Camera],
-    wide_views: Sequence[DepthView],
+    wide_views: dict[int, DepthView],
     box: Box,
-    masks: np.ndarray | None = None,
+    masks: dict[int, Mask] | None = None,
 ) -> Tracks:
     """Follow points that start in or near `box`, but not where `wide_views` found other things.
-    Where there are `masks` [V, h, w] of the object, points live only well inside them."""
+    Where there are `masks` of the object, points live only well inside them."""
     tracker, observations = KltTracker(_SPACING), []
     for view, size in follow(source, frames, cameras[0].size.max(), tracker):
         inside = np.ones(size[::-1], np.uint8)
         if masks is not None:
-            inside = cv2.resize(masks[view].astype(np.uint8), size, interpolation=cv2.INTER_NEAREST)
-            inside = cv2.erode(inside, np.ones((11, 11)))
+            inside = cv2.erode(masks[view].at(size).astype(np.uint8), np.ones((11, 11)))
             tracker.keep_within(inside)
-        if wide := view_from(cameras[view], wide_views):
+        if wide := wide_views.get(view):
             tracker.add_points(inside & _near_object(wide, box, cameras[view].at_size(size)))
         observations.append(TrackedView(tracker.names, tracker.pixels / size))
     return in_space(observations, cameras)[0]

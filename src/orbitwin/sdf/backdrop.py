@@ -30,7 +30,7 @@ class Backdrop:
     @staticmethod
     def of(scene: Scene, rng: np.random.Generator) -> "Backdrop":
         swept = swept_points(scene.parts)
-        if scene.is_cut_out:
+        if not scene.wide_views:
             return Backdrop(scene, depths_off_ground(scene), Box.around(swept), [])
         hidden = [outline(swept, view.depth_camera, scene.spacing, 2) for view in scene.wide_views]
         background = fit_background(scene.wide_views, hidden, Box.around(swept), rng)

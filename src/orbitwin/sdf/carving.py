@@ -7,6 +7,7 @@ it grows a new one.
 import cv2
 import numpy as np
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.hull import Hull, share_outside
@@ -21,7 +22,7 @@ BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
 _MOST_OUTSIDE = 0.1, 0.25  # of the masks: a hand may hide the base in some, a moving part in more
-_MOST_HELD = 0.5
+_MOST_OUTSIDE_FOUND, _MOST_HELD = 0.7, 0.5
 _FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
 
 
@@ -76,14 +77,15 @@ def _in_masks(places: np.ndarray, scene: Scene, part: int) -> np.ndarray:
         )
         if mask is not None
     ]
-    inside = share_outside(places, masked) <= _MOST_OUTSIDE[part > 0]
-    if scene.is_cut_out:  # a finger's place is never seen to be empty
-        shown = [
-            (camera, own)
-            for (camera, _), own in zip(masked, scene.masks, strict=True)
-            if own is not None
-        ]
-        inside &= share_outside(places, shown) <= _MOST_HELD
+    # SAM loses thin things, so it takes more masks to rule out a place where stereo found one.
+    near = KDTree(scene.parts[part].points).query(places, distance_upper_bound=scene.spacing)[0]
+    most = np.where(near < np.inf, _MOST_OUTSIDE_FOUND, _MOST_OUTSIDE[part > 0])
+    inside = share_outside(places, masked) <= most
+    if not scene.wide_views:  # with no background, a finger's place is never seen to be empty
+        shown = [mask for mask in scene.masks if mask is not None]
+        inside &= (
+            share_outside(places, zip([c for c, _ in masked], shown, strict=True)) <= _MOST_HELD
+        )
     return inside
 
 

@@ -15,7 +15,7 @@ from orbitwin.sdf.field import Part, swept_points
 from orbitwin.sdf.part_depth import depth_on_part, merged, with_recesses
 from orbitwin.settings import ViewSettings
 from orbitwin.vision import pictures
-from orbitwin.vision.stereo import DepthView, measure_depth, view_from
+from orbitwin.vision.stereo import DepthView, measure_depth
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
 
@@ -34,7 +34,7 @@ def crop_views(
     read: Callable[[int], np.ndarray],
     parts: Sequence[Part],
     segments: Sequence[np.ndarray],
-    wide_views: Sequence[DepthView],
+    wide_views: dict[int, DepthView],
     settings: ViewSettings,
     seed: int,
 ) -> Crops:
@@ -58,8 +58,8 @@ def crop_views(
 
     images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
     views = measure_depth(images, pinholes, box.centre, 3, seed)
-    for view in views:
-        if wide := view_from(view.camera, wide_views):
+    for k, view in zip(chosen.tolist(), views, strict=True):
+        if wide := wide_views.get(k):
             _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
     if not segments:
         return Crops(chosen, views, [])

@@ -22,7 +22,8 @@ DEPTH_TRUST = np.array([0, 0.1, 0.35, 0.8, 1, 1, 1, 1, 1], np.float32) * 1.5
 _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
 _BULGE_NOISE = 4  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.5  # below 1, since stereo spreads the object over its background
-_CUT_OUT = np.array([-1, 3], np.float32)  # of missing a pixel outside and inside a mask
+# Without a background, and with one, whose colours place an edge better than a mask does.
+_MASK_WEIGHT, _MASK_BLUR = (2.0, 0.7), (0.5, 1.5)  # a colour cost; pixels of the depth map
 _HELD_WEIGHT = 0.1
 _MUTED = 0.95  # of a highlight's loss
 _LIKE_BACKDROP = 0.7  # a colour cost
@@ -103,10 +104,12 @@ def _tiles(
     wholes, halves = rows * size[0] + columns, rows // grow * depth.shape[1] + columns // grow
     colour = _at(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
     guesses = [_at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)]
-    miss = neus.colour_cost(unlike_nearest(guesses, colour)) if guesses else _CUT_OUT[1]
-    if backdrop.scene.is_cut_out:
-        inside = cv2.resize(np.asarray(backdrop.scene.masks[index], np.float32), size)
-        miss = np.minimum(miss, _CUT_OUT[0] + np.ptp(_CUT_OUT) * _at(inside, wholes))
+    mask, has_background = backdrop.scene.masks[index], bool(backdrop.scene.wide_views)
+    miss = (
+        neus.colour_cost(unlike_nearest(guesses, colour))
+        if has_background
+        else np.ones(wholes.shape, np.float32)
+    )
 
     slopes = camera.slopes()
     x, y = slopes[0, :, 0][columns], slopes[:, 0, 1][rows]
@@ -117,6 +120,12 @@ def _tiles(
     trust = DEPTH_TRUST[support] * (found > 0)
     box_depths = camera.project(box.grown(BOX_MARGIN * box.diagonal).corners)[1]
     miss += _DEPTH_CLAIM * trust * (found < box_depths.max())
+    if mask is not None:
+        # SAM fills gaps and loses thin things, so its word yields to stereo's.
+        soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), _MASK_BLUR[has_background])
+        side, is_behind = 2 * _at(cv2.resize(soft, size), wholes) - 1, found > box_depths.max()
+        doubt = np.minimum(trust, 1) * ((side > 0) == is_behind) * has_background
+        miss += _MASK_WEIGHT[has_background] * side * (1 - doubt)
     far = _at(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
     occluded = (found > 0) & (found < box_depths.min())
     ignored = _at(backdrop.scene.ignore[index], halves)
@@ -126,10 +135,11 @@ def _tiles(
     weight = 1 - _MUTED * _at(specular.highlight, halves) * np.clip(
         2 * (miss - _LIKE_BACKDROP), 0, 1
     )
-    if backdrop.scene.is_cut_out:
-        # No frame shows a finger's place to be empty, so the holder counts faintly as background.
+    if not has_background:
+        weight = weight * (mask is not None)
+        # No frame shows a finger's place to be empty, so a hand counts faintly as background.
         far, weight = np.where(ignored, np.inf, far), np.where(ignored, _HELD_WEIGHT, weight)
-        miss, trust = np.where(ignored, _CUT_OUT[0], miss), trust * ~ignored
+        miss, trust = np.where(ignored, 1 - _MASK_WEIGHT[0], miss), trust * ~ignored
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
     noises = noise * (1 + _BULGE_NOISE * _at(specular.bulge, halves)), noise
     pixels = np.dstack([colour, miss, *distances, weight, *noises])

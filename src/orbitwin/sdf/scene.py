@@ -22,12 +22,13 @@ class Scene:
     views: list[DepthView]  # close round the object
     ignore: list[np.ndarray]  # for each view, at its depth map's size: pixels that say nothing
     parts: list[Part]
-    wide_views: list[DepthView]  # whole frames, for the background
+    wide_views: list[
+        DepthView
+    ]  # whole frames, for the background; none if that does not hold still
     has_ground: bool  # the plane z = 0
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
     masks: list[np.ndarray | None]  # for each view, like `ignore`: the object, if that is known
-    is_cut_out: bool = False  # nothing outside the masks holds still, so they stand in for it
 
     def stands(self, part: int) -> bool:
         """Whether the part rests on the ground throughout."""

@@ -6,7 +6,7 @@ within the frame. That tells a hand from the lid that it holds, whatever its col
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy import ndimage
@@ -37,9 +37,6 @@ class FeatureMap:
     camera: Camera
     features: np.ndarray  # [h, w, 16]: the tokens' principal components
     reaching_in: np.ndarray  # [h, w]
-
-    def moved(self, new_from_world: np.ndarray) -> "FeatureMap":
-        return replace(self, camera=self.camera.moved(new_from_world))
 
     def cover(self, points: np.ndarray) -> np.ndarray:
         """Whether each point lies in a patch that reaches in, or outside the frame."""

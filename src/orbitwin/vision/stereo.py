@@ -52,18 +52,6 @@ class DepthView:
         return np.where(known, self.depth[row, column] - depth, np.nan)
 
 
-def view_from(camera: Camera, views: Sequence[DepthView]) -> DepthView | None:
-    """The view that was made from the same frame as `camera`, if there is one."""
-    return next(
-        (
-            view
-            for view in views
-            if np.allclose(view.camera.world_from_camera, camera.world_from_camera)
-        ),
-        None,
-    )
-
-
 def measure_depth(
     images: Sequence[np.ndarray],
     cameras: Sequence[Camera],

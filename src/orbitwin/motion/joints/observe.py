@@ -1,4 +1,4 @@
-"""The motion stage: from the video to its moving parts, and cameras that agree with them."""
+"""From point tracks to moving parts, and cameras that agree with them."""
 
 from dataclasses import dataclass, field, replace
 
@@ -9,16 +9,16 @@ from orbitwin.errors import ScanError
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import MovingPart, world_from_parts
+from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import unit
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.joints.growth import NOISE
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
 from orbitwin.motion.sfm.problem import Solution
-from orbitwin.motion.silhouettes.plain import find_plain_part
-from orbitwin.motion.silhouettes.residual import SilhouetteResidual
 from orbitwin.motion.tracks import Tracks
 from orbitwin.motion.triangulation import triangulate_static
+from orbitwin.vision.masks import Mask
 
 FILM_AGAIN = (
     "Keep the base still on a patterned surface, walk round it, and move one part at a time, "
@@ -30,36 +30,31 @@ _MOST_STILL_TRACKS = 2500
 
 @dataclass(frozen=True)
 class Motion:
-    parts: list[MovingPart]
-    cameras: list[Camera]
-    still_points: np.ndarray  # [N, 3], on the base
-    masks: list[np.ndarray] = field(default_factory=list)  # small, if outlines were needed
+    trajectory: Trajectory
+    parts: list[MovingPart]  # what is known of each joint's child
+    root_points: np.ndarray  # [N, 3]
+    masks: dict[int, Mask] = field(default_factory=dict)  # of all parts, if they were needed
 
 
 def observe_motion(
-    tracks: Tracks, solution: Solution, found: Discovery, wanted: int | None, seed: int
+    tracks: Tracks,
+    trajectory: Trajectory,
+    sparse: Solution,
+    found: Discovery,
+    wanted: int | None,
+    seed: int,
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
     box = found.box
     guesses = find_joints(tracks, box, wanted, seed)
     _check_explained(tracks, guesses, box)
-    if not guesses and (solution.is_given or not len(tracks)):
-        return Motion([], solution.cameras, found.points)
-    guesses, cameras, tracks = adjusted_together(tracks, guesses, solution, box.centre)
+    if not guesses and (sparse.is_given or not len(tracks)):
+        return Motion(trajectory, [], found.points)
+    guesses, cameras, tracks = adjusted_together(tracks, guesses, sparse, box.centre)
     poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
     parts = [g.finished(tracks.seen_from(poses[g.joint.parent]), box.centre) for g in guesses]
-    return Motion(parts, cameras, found.points)
-
-
-def with_plain_part(motion: Motion, residual: SilhouetteResidual, seed: int) -> Motion:
-    part = find_plain_part(residual, seed)
-    if part is None:
-        raise ScanError(
-            "Some of the object moves, but has too little pattern to be followed, and no hinge "
-            f"explains its outline. {FILM_AGAIN} A few stickers on the part help. If nothing "
-            "moved but the camera, use --parts 1."
-        )
-    return Motion([part], motion.cameras, residual.points, list(residual.masks))
+    trajectory = replace(trajectory, cameras=cameras, joints=[part.joint for part in parts])
+    return Motion(trajectory, parts, found.points)
 
 
 def adjusted_together(

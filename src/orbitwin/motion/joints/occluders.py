@@ -16,6 +16,7 @@ from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly, median_of_known
 from orbitwin.geometry.transforms import unit
+from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.proxy import ProxyMesh, exposure
 from orbitwin.vision.features import FeatureMap
@@ -68,7 +69,7 @@ def find_occluders(
 
 
 def other_things(found: Discovery, cameras: Sequence[Camera]) -> list[np.ndarray]:
-    """Small masks of the still things that stand before an object which the user picked out."""
+    """Small masks of the still things that stand before the object."""
     near = found.scene_points[found.scene_points[:, 2] > 3 * found.spacing]
     others = near[KDTree(found.points).query(near, distance_upper_bound=1)[0] > 3 * found.spacing]
 
@@ -92,12 +93,9 @@ def _at_vertices(
     picture: np.ndarray, proxy: ProxyMesh, poses: np.ndarray, camera: Camera
 ) -> np.ndarray:
     """[N, C]; NaN for the vertices that the view does not show."""
-    placed = proxy.placed(poses)
-    pixels, depth = camera.project(placed)
-    column, row = camera.nearest_indices(pixels)
-    front = raster.rasterise(pixels, depth, proxy.faces, camera.shape).depth[row, column]
-    visible = camera.contains(pixels, depth) & (depth < front + 2 * proxy.voxel)
-    return np.where(visible[:, None], picture[row, column], np.nan)
+    seen = Projection.of(proxy.placed(poses), camera)
+    front = raster.rasterise(seen.pixels, seen.depth, proxy.faces, camera.shape).depth
+    return np.where(seen.visible(front, 2 * proxy.voxel)[:, None], seen.sample(picture), np.nan)
 
 
 def _around(foreign: np.ndarray, odd: np.ndarray, covered: np.ndarray, patch: float) -> np.ndarray:

@@ -3,32 +3,32 @@
 The sketch is fitted only to what the tracks are sure of, so it cannot confirm its own mistakes.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
-from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint, MovingPart, starting_at_zero, world_from_parts
 from orbitwin.geometry.raster import outline
+from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.motion.joints.observe import FILM_AGAIN
-from orbitwin.motion.joints.occluders import find_occluders
+from orbitwin.motion.joints.observe import FILM_AGAIN, Motion
+from orbitwin.motion.joints.occluders import find_occluders, other_things
 from orbitwin.motion.joints.part_clouds import part_clouds
 from orbitwin.motion.joints.render_compare import Comparison
 from orbitwin.runtime import progress
 from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.backend import descent_on
 from orbitwin.sdf.crops import Crops
-from orbitwin.sdf.descent import Descent
 from orbitwin.sdf.field import Part
 from orbitwin.sdf.fit import fit_surface
 from orbitwin.sdf.minimal_surface import seen_vertices
 from orbitwin.sdf.proxy import ProxyMesh
 from orbitwin.sdf.scene import Scene
-from orbitwin.settings import FitSettings
+from orbitwin.settings import Device, FitSettings
 from orbitwin.vision import pictures
-from orbitwin.vision.features import FeatureMap
+from orbitwin.vision.features import feature_maps
 
 _PROXY = FitSettings(130, (120,))
 _PLAIN_ROUNDS = 2
@@ -37,22 +37,24 @@ _LEAST_TRUSTED = 0.6
 
 @dataclass(frozen=True)
 class Posing:
-    joints: list[Joint]
-    trusted: np.ndarray  # [V]: the frames that agree with every joint's value
+    trajectory: Trajectory
     clouds: list[np.ndarray]  # of each part, in its frame
     occluders: list[np.ndarray]  # a small mask of each whole frame
 
 
-def pose_parts(
-    scene: Scene,
-    close: Crops,
-    moving: Sequence[MovingPart],
-    looks: Sequence[FeatureMap],
-    read: Callable[[int], np.ndarray],
-    seed: int,
-    descend: Descent,
+def refine_poses(
+    located: Located, motion: Motion, close: Crops, scene: Scene, device: Device, seed: int
 ) -> Posing:
-    """`scene` has the close-ups, and the tracked points as its parts' clouds."""
+    trajectory, moving, found = motion.trajectory, motion.parts, located.found
+    if not (moving and trajectory.stands):  # render and compare needs a joint, and a background
+        hands = located.by_view(located.segmentation.hands)
+        occluders = other_things(found, trajectory.cameras)
+        for view, hand in hands.items():
+            occluders[view] |= hand.at(np.array(occluders[view].shape[::-1]))
+        return Posing(trajectory, [part.points for part in scene.parts], occluders)
+    frames = progress.track(trajectory.frames.tolist(), "features")
+    tokens = [located.footage.describe(frame).tokens for frame in frames]
+    looks, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
     joints, views = [part.joint for part in moving], len(looks)
     sure, tracked = np.ones((len(joints) + 1, views), bool), [part.is_tracked for part in moving]
     for index, part in enumerate(moving, 1):
@@ -83,24 +85,22 @@ def pose_parts(
         part_clouds(scene, close, joints, tracked, sure, looks),
     )
     return Posing(
-        starting_at_zero(joints),
-        trusted,
+        replace(trajectory, joints=starting_at_zero(joints), placed=trusted),
         [transform_points(*pair) for pair in zip(poses[:, 0], clouds, strict=True)],
-        find_occluders(proxy, poses, looks, read),
+        find_occluders(proxy, poses, looks, located.read),
     )
 
 
-def posed_scene(
-    scene: Scene, close: Crops, posing: Posing, cameras: Sequence[Camera], used: np.ndarray
-) -> Scene:
-    """What the final fit is given: the frames to be `used`, in which occluders say nothing."""
-    kept = np.flatnonzero(used[close.chosen]).tolist()
+def posed_scene(scene: Scene, close: Crops, posing: Posing) -> Scene:
+    """What the final fit is given: the views that are placed and not held out, less occluders."""
+    trajectory, cameras = posing.trajectory, posing.trajectory.cameras
+    kept = np.flatnonzero((trajectory.placed & ~trajectory.held_out)[close.chosen]).tolist()
     views, frames = [close.views[k] for k in kept], close.chosen[kept]
     ignore = [
         pictures.mask_for(posing.occluders[frame], cameras[frame], view.depth_camera)
         for frame, view in zip(frames, views, strict=True)
     ]
-    parts = Part.hung_on(posing.joints, posing.clouds, frames, posing.trusted)
+    parts = Part.hung_on(trajectory.joints, posing.clouds, frames, trajectory.placed)
     return replace(
         scene, views=views, ignore=ignore, parts=parts, masks=[scene.masks[k] for k in kept]
     )

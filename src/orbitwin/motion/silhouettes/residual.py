@@ -1,21 +1,23 @@
 """What the frames show of the object that no still shape explains: a moving part, however plain."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 from scipy import ndimage
 
-from orbitwin.discovery.discover import Discovery
+from orbitwin.discovery.located import Located
+from orbitwin.discovery.segment import Sight
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import median_of_known
 from orbitwin.geometry.raster import outline, splat
+from orbitwin.geometry.visibility import Projection
+from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
-from orbitwin.vision import pictures, silhouettes
-from orbitwin.vision.features import FeatureMap
-from orbitwin.vision.stereo import DepthView, view_from
+from orbitwin.vision import pictures
+from orbitwin.vision.masks import Mask
 
 _SIDE = 200
 _VOXELS = 56
@@ -43,22 +45,28 @@ class SilhouetteResidual:
         return bool(np.quantile(self.shares, 1 - _LEAST_VIEWS) > _LEAST_SHARE)
 
 
-def find_residual(
-    looks: Sequence[FeatureMap],
-    read: Callable[[int], np.ndarray],
-    found: Discovery,
-    wide_views: Sequence[DepthView],
-    explained: Callable[[int, Camera], np.ndarray] | None = None,
-) -> SilhouetteResidual:
-    """`read` gives each look's picture, and `explained` the mask of any known moving parts."""
-    cameras = [look.camera.resized(_SIDE / look.camera.size.max()) for look in looks]
-    known = [outline(found.points, camera, found.spacing, 0) for camera in cameras]
+def masks_of_all(located: Located) -> dict[int, Mask]:
+    """For every view, with room in the crop for a part that swings out."""
+    trajectory, cloud, found = located.trajectory, located.cloud, located.found
+    points = np.vstack([found.points, found.scene_points])
+    weights, masks = 1.0 * (np.arange(len(points)) < len(found.points)), {}
+    for view, frame in enumerate(progress.track(trajectory.frames.tolist(), "masks")):
+        sight = Sight.of(points, found.spacing, trajectory.cameras[view], cloud.views.get(frame))
+        masks[view] = sight.segment(located.footage, frame, weights, 0.4)
+    return masks
+
+
+def find_residual(located: Located, by_view: dict[int, Mask]) -> SilhouetteResidual:
+    found, trajectory = located.found, located.trajectory
+    wide_views = [located.cloud.views.get(trajectory.frames[view]) for view in sorted(by_view)]
+    size = trajectory.cameras[0].resized(_SIDE / trajectory.cameras[0].size.max()).size
+    cameras = [trajectory.cameras[view].at_size(size) for view in sorted(by_view)]
+    masks = np.array([by_view[view].at(size) for view in sorted(by_view)])
     resized = in_parallel(
-        lambda k: cv2.resize(read(k), cameras[k].size, interpolation=cv2.INTER_AREA),
-        range(len(looks)),
+        lambda view: cv2.resize(located.read(view), size, interpolation=cv2.INTER_AREA),
+        sorted(by_view),
     )
     images = list(resized)
-    masks = np.array(silhouettes.around(looks, images, known))
     box = found.box.grown(0.05)
     voxel = box.diagonal / _VOXELS
     cells = np.moveaxis(np.indices(np.ceil(box.size / voxel).astype(int)), 0, -1).reshape(-1, 3)
@@ -69,9 +77,7 @@ def find_residual(
     for view, (camera, mask) in enumerate(zip(cameras, masks, strict=True)):
         moving[view] = mask & ~outline(still, camera, voxel, 0.2)
         moving[view] &= ~outline(neighbours, camera, found.spacing, 0.5)
-        if explained:
-            moving[view] &= ~ndimage.binary_dilation(explained(view, camera), iterations=2)
-        if wide := view_from(camera, wide_views):
+        if wide := wide_views[view]:
             sure = ndimage.grey_erosion(wide.depth * (wide.support >= 2), 3)
             depths[view] = cv2.resize(sure, camera.size, interpolation=cv2.INTER_NEAREST)
             # Clutter can look like the object, but stereo finds it standing apart.
@@ -88,12 +94,10 @@ def _unlike_usual(
 ) -> np.ndarray:
     colours, places = np.full((len(cameras), len(points), 3), np.nan, np.float32), []
     for own, camera, image in zip(colours, cameras, images, strict=True):
-        pixels, depth = camera.project(points)
-        column, row = camera.nearest_indices(pixels)
-        front = splat(points, camera, spacing)[row, column]
-        visible = camera.contains(pixels, depth) & (depth < front + 3 * spacing)
-        own[visible] = image[row[visible], column[visible]]
-        places.append((row, column))
+        seen = Projection.of(points, camera)
+        visible = seen.visible(splat(points, camera, spacing), 3 * spacing)
+        own[visible] = seen.sample(image)[visible]
+        places.append(seen.index)
     sums = np.zeros((len(cameras), *cameras[0].shape), np.float32)
     for total, place, own in zip(sums, places, colours - median_of_known(colours), strict=True):
         np.add.at(total, place, np.nan_to_num(np.sign(np.linalg.norm(own, axis=1) - _ODD_COLOUR)))

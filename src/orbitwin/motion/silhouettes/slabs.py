@@ -19,6 +19,7 @@ from orbitwin.mesh.extraction import extract
 from orbitwin.motion.silhouettes.blob_fit import Fitted
 from orbitwin.motion.silhouettes.blobs import Blobs
 from orbitwin.motion.silhouettes.footprints import TEXELS, footprints, on_plane
+from orbitwin.motion.silhouettes.slender import HAND, OBJECT
 from orbitwin.sdf import band
 from orbitwin.sdf.backdrop import Backdrop
 from orbitwin.sdf.descent import Descent
@@ -26,7 +27,6 @@ from orbitwin.sdf.field import Part, SdfGrid
 from orbitwin.sdf.fit import refine_surface
 from orbitwin.sdf.scene import Scene
 from orbitwin.vision import pictures
-from orbitwin.vision.held import HOLDER, OBJECT
 from orbitwin.vision.stereo import DepthView
 
 _STEPS = 96
@@ -45,7 +45,7 @@ def fit_slabs(
     descend: Descent,
 ) -> list[Triangles]:
     """Each part's mesh, in the blobs' frame."""
-    filled = footprints(fitted, labels == OBJECT, labels == HOLDER, camera)
+    filled = footprints(fitted, labels == OBJECT, labels == HAND, camera)
     clouds = [np.pad(np.argwhere(own.T) / TEXELS - 1, ((0, 0), (0, 1)))[::5] for own in filled]
     reach = np.array([0, 0, fitted.blobs.sizes[:, 1].max()])
     boxes = [
@@ -106,8 +106,8 @@ def _scene(
             )
         )
         masks.append(pictures.mask_for(labels[view] == OBJECT, camera, small, 0.5))
-        holders.append(pictures.mask_for(labels[view] == HOLDER, camera, small))
-    return Scene(views, holders, parts, [], False, np.zeros((0, 3)), 1 / TEXELS, masks, True)
+        holders.append(pictures.mask_for(labels[view] == HAND, camera, small))
+    return Scene(views, holders, parts, [], False, np.zeros((0, 3)), 1 / TEXELS, masks)
 
 
 def _other(filled: np.ndarray, part: int, angle: float) -> np.ndarray:

@@ -6,7 +6,7 @@ through the video, and the best is adjusted, as it is and mirrored.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -18,43 +18,33 @@ from orbitwin.motion.silhouettes.blob_fit import Fitted, adjusted, followed
 from orbitwin.motion.silhouettes.blobs import NOISE, Blobs, Outline, Pose, drawn
 from orbitwin.motion.silhouettes.footprints import TEXELS, footprints, largest_piece
 from orbitwin.runtime import progress
-from orbitwin.vision.held import HOLDER, OBJECT, redrawn
 from orbitwin.vision.pictures import overlaps
 
+OBJECT, HAND = 1, 2  # labels of pixels
 _STOUTEST = 0.11  # the widest blob's radius, over the tool's length
 _FIRST_VIEWS, _SPLITS, _LEAST_PART = 3, 3, 0.3
 _BEAM = 4
-_LEAST_OVERLAP = 0.7  # with the first labels, which the fit has not touched
+_LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = np.radians(12)
 _HINGE_GAIN = 1.5
 _LEAST_BLOBS = 10
 
 
-@dataclass(frozen=True)
-class Followed:
-    fitted: Fitted
-    labels: np.ndarray  # [V, H, W], as the fit has cleared them up
-
-
-def find_tool(
-    labels: np.ndarray, images: Sequence[np.ndarray], camera: Camera, times: np.ndarray
-) -> Followed | None:
+def find_tool(labels: np.ndarray, camera: Camera, times: np.ndarray) -> Fitted | None:
     """None unless a slender tool on a hinge explains the outlines. `camera` is a pinhole."""
-    holders = labels == HOLDER
+    holders = labels == HAND
     if (fitted := _searched(labels == OBJECT, holders, camera, times)) is None:
         return None
-    for _ in range(2):
-        outlined = np.array([drawn(fitted.blobs, pose, camera) for pose in fitted.poses])
-        cleared = redrawn(labels, images, outlined)
-        masks = cleared == OBJECT
-        outlines = _outlines(masks, holders, camera, [_measured(mask)[0] for mask in masks])
-        fitted = _refined(fitted, masks, holders, outlines, times)
+    masks = labels == OBJECT
+    outlines = _outlines(masks, holders, camera, [_measured(mask)[0] for mask in masks])
+    fitted = _refined(fitted, masks, holders, outlines, times)
+    outlined = np.array([drawn(fitted.blobs, pose, camera) for pose in fitted.poses])
     overlap = np.median(overlaps(outlined & ~holders, labels == OBJECT))
     swing = np.ptp(np.quantile(fitted.joint.values, [0.05, 0.95]))
     rigid = _cost(adjusted(_welded(fitted), outlines, times, 15))
     if overlap < _LEAST_OVERLAP or swing < _LEAST_SWING or rigid < _HINGE_GAIN * _cost(fitted):
         return None
-    return Followed(fitted, cleared)
+    return fitted
 
 
 def hinge_errors(fitted: Fitted) -> tuple[float, float]:

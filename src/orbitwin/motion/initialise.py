@@ -1,0 +1,153 @@
+"""The first trajectory. Initialisers are tried, the cheapest first, until one scores well enough:
+
+1. structure from motion on everything, for an object that stands still;
+2. silhouettes, for a plain, slender tool that is carried;
+3. structure from motion inside the object's masks, for one that is turned or carried.
+"""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from orbitwin.capture import selection
+from orbitwin.capture.key_frames import MIN_FRAMES
+from orbitwin.errors import ScanError
+from orbitwin.geometry import orbit
+from orbitwin.geometry.points import evenly
+from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.motion.sfm.known import known_solution
+from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.sfm.records import Record
+from orbitwin.motion.sfm.solve import lost_frames_note, solve_object, solve_scene
+from orbitwin.motion.silhouettes.tool import Tool, follow_tool
+from orbitwin.runtime import progress
+from orbitwin.settings import CameraSettings
+from orbitwin.vision.footage import Footage
+from orbitwin.vision.foreground import Foreground, segment_foreground
+from orbitwin.vision.prompts import Prompts
+
+_GOOD_SCORE, _LEAST_PLACED = 0.75, 0.4  # shares of the key frames
+# Between two views of the object. A lid that swings before a fixed camera turns by under 120.
+_LEAST_SPAN_DEG = {True: 60, False: 120}  # by whether it stands
+_MIDDLE = 0.25  # of a frame's width and height
+
+
+@dataclass(frozen=True)
+class Initial:
+    trajectory: Trajectory
+    sparse: Solution  # the points and observations behind it, if any
+    foreground: Foreground | None = None  # of each key frame, if the initialiser needed them
+    tool: Tool | None = None
+
+    @staticmethod
+    def of(solution: Solution, foreground: Foreground | None = None) -> "Initial":
+        rigid = Trajectory.rigid(solution.placed, solution.cameras, foreground is None)
+        return Initial(rigid, solution, foreground)
+
+    @property
+    def key(self) -> str:
+        """By content, so that a hint which changes no camera redoes no stereo."""
+        masks = self.foreground.objects if self.foreground else []
+        content = repr(self.trajectory.cameras), [mask.logits.tobytes() for mask in masks]
+        return hashlib.sha256(repr(content).encode()).hexdigest()
+
+    @property
+    def points(self) -> np.ndarray:
+        """On the root, where stereo will find none."""
+        return self.tool.points(0) if self.tool else np.zeros((0, 3))
+
+
+def solve_standing(
+    footage: Footage, known: dict[int, Record], settings: CameraSettings, seed: int
+) -> Solution:
+    """Cameras against the background; none if it shows that the camera is fixed."""
+    footage.networks.prefetch()
+    if known:
+        sizes = [footage.size(frame) for frame in range(len(footage))]
+        return known_solution(known, footage.keys.frames, sizes)
+    small = (footage.read(k, selection.THUMBNAIL) for k in evenly(len(footage), 12))
+    if selection.is_fixed([cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in small]):
+        return Solution.given([])
+    return solve_scene(footage.keys, footage.folder, footage.source, settings, seed)
+
+
+def initialise(
+    footage: Footage,
+    standing: Solution,
+    prompts: Prompts,
+    joints: int | None,
+    settings: CameraSettings,
+    seed: int,
+) -> Initial:
+    """`joints` is their number, if the user gave it."""
+
+    def candidates() -> Iterator[Initial]:
+        yield Initial.of(standing)
+        progress.say("  the background gives no orbit; following the object itself")
+        tokens = [
+            footage.describe(k).tokens for k in progress.track(range(len(footage)), "features")
+        ]
+        found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
+        found = replace(
+            found, objects=[prompts.masks.get(*pair) for pair in enumerate(found.objects)]
+        )
+        if footage.keys.is_video and joints in (None, 1):
+            lens = standing.cameras[0] if standing.cameras and not standing.fits_loosely else None
+            if tool := follow_tool(footage, found, lens):
+                yield Initial(tool.trajectory, Solution.given([]), found, tool)
+        masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
+        yield Initial.of(solve_object(footage.keys, footage.folder, masks, settings, seed), found)
+
+    def score(initial: Initial) -> float:
+        placed = len(initial.trajectory.cameras) / len(footage)
+        return placed * min(_coverage(initial), 1) ** 4 * (0.7 if _misses_middle(initial) else 1)
+
+    if standing.cameras and standing.is_given:
+        return Initial.of(standing)
+    tried = []
+    for candidate in candidates():
+        tried.append(candidate)
+        if score(candidate) >= _GOOD_SCORE and _coverage(candidate) >= 1:
+            break
+    best = max(tried, key=score)
+    if len(best.trajectory.cameras) < max(MIN_FRAMES, _LEAST_PLACED * len(footage)):
+        raise ScanError(
+            f"{lost_frames_note(footage.keys, replace(best.sparse, placed=best.trajectory.frames))}"
+            " Go round the object in smaller steps and in good light; a patterned mat helps."
+        )
+    if not best.trajectory.stands and _coverage(best) < 1:
+        raise ScanError(
+            f"The object turns by only {_span_deg(best.trajectory):.0f} degrees before the camera. "
+            "Turn it slowly all the way round, or put it down and walk round it."
+        )
+    return best
+
+
+def _coverage(initial: Initial) -> float:
+    """1 or more where the views are far enough apart to give a shape. A joint's swing does too."""
+    trajectory = initial.trajectory
+    return 1 if trajectory.joints else _span_deg(trajectory) / _LEAST_SPAN_DEG[trajectory.stands]
+
+
+def _misses_middle(initial: Initial) -> bool:
+    """Whether the middle of the frames has few points that hold still against the background:
+    what it shows then moves, or is plain."""
+    sparse = initial.sparse
+    if sparse.is_given or not initial.trajectory.stands:
+        return False
+    sizes = np.array([camera.size for camera in sparse.cameras])
+    places = sparse.pixels / sizes[np.searchsorted(sparse.placed, sparse.observations[:, 1])]
+    return bool((np.abs(places - 0.5) < _MIDDLE / 2).all(1).mean() < 0.5 * _MIDDLE**2)
+
+
+def _span_deg(trajectory: Trajectory) -> float:
+    """The widest angle between two cameras that have the point of gaze well within the frame."""
+    if len(trajectory.cameras) < MIN_FRAMES:
+        return 0
+    gaze = orbit.gaze_point(trajectory.cameras)
+    watching = [c for c in trajectory.cameras if orbit.attention(gaze[None], [c])[0] > 0.2]
+    is_watched = len(watching) > len(trajectory.cameras) / 2
+    return float(orbit.angles_deg(watching, gaze).max()) if is_watched else 0

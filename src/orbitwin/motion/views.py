@@ -1,0 +1,52 @@
+"""The depth stage, and the views that it gives the fitter."""
+
+import numpy as np
+
+from orbitwin.discovery.located import Located
+from orbitwin.motion.joints.observe import Motion
+from orbitwin.sdf.crops import Crops, crop_views
+from orbitwin.sdf.field import Part
+from orbitwin.sdf.scene import Scene
+from orbitwin.settings import ViewSettings
+from orbitwin.vision import pictures
+
+
+def measure_views(located: Located, motion: Motion, settings: ViewSettings, seed: int) -> Crops:
+    trajectory = motion.trajectory
+    return crop_views(
+        trajectory.cameras,
+        located.read_rigid,
+        _parts(motion, np.arange(len(trajectory.cameras))),
+        [part.segments for part in motion.parts],
+        located.cloud.views_along(located.trajectory, trajectory),
+        settings,
+        seed,
+    )
+
+
+def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
+    found, trajectory = located.found, motion.trajectory
+    # Masks that were prompted by the root alone may leave a moving part out.
+    masks = motion.masks if motion.parts else located.by_view(located.segmentation.trusted)
+    cameras = trajectory.cameras
+    background = located.cloud.views_along(located.trajectory, trajectory).values()
+    return Scene(
+        crops.views,
+        [np.zeros(view.depth.shape, bool) for view in crops.views],
+        _parts(motion, crops.chosen),
+        list(background) if trajectory.stands else [],
+        found.has_ground,
+        found.scene_points,
+        found.spacing,
+        [
+            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, 0.5)
+            if k in masks
+            else None
+            for k, view in zip(crops.chosen.tolist(), crops.views, strict=True)
+        ],
+    )
+
+
+def _parts(motion: Motion, views: np.ndarray) -> list[Part]:
+    clouds = [motion.root_points, *(part.points for part in motion.parts)]
+    return Part.hung_on(motion.trajectory.joints, clouds, views, motion.trajectory.placed)

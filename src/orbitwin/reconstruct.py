@@ -1,0 +1,60 @@
+"""The surface and texture stages: from the posed views to the finished model."""
+
+import numpy as np
+
+from orbitwin.discovery.located import Located
+from orbitwin.mesh.extraction import Surfaces, mesh_parts, within_budget
+from orbitwin.mesh.model import Model
+from orbitwin.mesh.texture import bake
+from orbitwin.motion.joints.refine import Posing, posed_scene
+from orbitwin.motion.silhouettes.tool import Tool
+from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.backend import descent_on
+from orbitwin.sdf.crops import Crops
+from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.scene import Scene
+from orbitwin.sdf.skinning import skin_weights
+from orbitwin.settings import Device, FitSettings, MeshSettings
+
+
+def reconstruct_surfaces(
+    located: Located,
+    tool: Tool | None,
+    crops: Crops,
+    scene: Scene,
+    posing: Posing,
+    settings: FitSettings,
+    device: Device,
+    seed: int,
+) -> Surfaces:
+    descend = descent_on(device)
+    if tool:  # its blades are thinner than a carved start's voxels
+        move = located.found.support_from_world
+        return Surfaces(tool.surfaces(located.footage, move, seed, descend), [])
+    scene = posed_scene(scene, crops, posing)
+    backdrop = Backdrop.of(scene, np.random.default_rng(seed))
+    return mesh_parts(*fit_surface(backdrop, settings, seed, descend), scene)
+
+
+def texture_model(
+    located: Located, posing: Posing, surfaces: Surfaces, settings: MeshSettings
+) -> Model:
+    trajectory, joints = posing.trajectory, posing.trajectory.joints
+    views = np.flatnonzero(trajectory.placed).tolist()
+    hidden = list(posing.occluders)
+    if not trajectory.stands:  # its poses are loose enough to take in the background
+        for view, mask in located.by_view(located.segmentation.masks).items():
+            hidden[view] = mask.logits_at(trajectory.cameras[view].resized(0.5).size) < 1
+    mesh = bake(
+        within_budget(surfaces.meshes, settings.triangles),
+        trajectory.root_from_parts[:, views],
+        [trajectory.cameras[view] for view in views],
+        lambda k: located.read(views[k]),
+        [hidden[view] for view in views],
+        trajectory.held_out[views],
+        settings.texture_side,
+    )
+    weights = np.eye(len(joints) + 1)[mesh.parts]
+    if surfaces.bones:
+        weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, joints)
+    return Model(mesh, joints, weights, posing.occluders)

@@ -1,0 +1,166 @@
+"""Object and hand masks from the pictures alone, for an object whose cameras are not yet known.
+
+1. Saliency: by DINOv2's tokens, the background is what most of the frames' borders look like.
+2. In a few probe frames, SAM proposes segments at salient patches. The object is the one that holds
+   most saliency without crossing the border; a hand touches it, is salient, and does cross it.
+3. Those segments label tokens. In every frame, the patches most like them prompt SAM, so a probe
+   that went wrong is outvoted.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+from scipy import ndimage
+from scipy.special import softmax
+
+from orbitwin.geometry.points import evenly, farthest_points
+from orbitwin.geometry.transforms import unit
+from orbitwin.runtime import progress
+from orbitwin.vision.masks import Encode, Mask
+
+_PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
+_TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
+_CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usual ones
+_LEAST_HELD = 0.25  # share of the probes that show a hand
+_SHARPNESS = 30.0  # log odds for a unit of cosine, between a patch and a labelled token
+_CONFIDENT = 0.6  # the IoU that SAM expects of a segment
+_FINE = 4  # pixels across a patch, where segments are compared
+_WHOLE, _NOWHERE = np.array([[0.0, 0], [1, 1]]), np.zeros((0, 2))
+
+
+@dataclass(frozen=True)
+class Foreground:
+    objects: list[Mask]
+    hands: list[Mask]
+
+
+def segment_foreground(
+    tokens: Sequence[np.ndarray],
+    read: Callable[[int], np.ndarray],
+    encode: Encode,
+    pointed: Mapping[int, np.ndarray],
+) -> Foreground:
+    """`tokens` are each frame's [h, w, C]. `pointed` has a place on the object in some frames."""
+    grids = [unit(grid.astype(np.float32)) for grid in tokens]
+    probes = sorted(pointed) or evenly(len(grids), _PROBES).tolist()
+    borders = np.concatenate([grid[_border(grid.shape[:2])] for grid in grids])
+    labels = [
+        _probe(_saliency(grids[k], borders, pointed.get(k)), read(k), encode)
+        for k in progress.track(probes, "looking for the object")
+    ]
+    is_held = np.array([own[:, 1].any() for own in labels])
+    is_held &= is_held.mean() >= _LEAST_HELD
+    masks = []
+    for view, grid in enumerate(progress.track(grids, "masks")):
+        cosines = [grid @ grids[k].reshape(-1, borders.shape[1]).T for k in probes]
+        votes = np.array(
+            [softmax(_SHARPNESS * c, -1) @ own for c, own in zip(cosines, labels, strict=True)]
+        )
+        # A probe that shows the same side has more say, but not a probe on itself.
+        weights = softmax([_SHARPNESS / 6 * np.minimum(c.max(-1), 0.8) for c in cosines], 0)
+        hand = (weights * votes[..., 1])[is_held].sum(0) / (weights[is_held].sum(0) + 1e-9)
+        thing = (weights * votes.sum(-1)).sum(0) * np.maximum(1 - 2 * hand, 0)
+        masks.append(_segment(thing, hand, read(view), encode))
+    return Foreground(*map(list, zip(*masks, strict=True)))
+
+
+def _border(shape: tuple[int, ...]) -> np.ndarray:
+    return np.pad(np.zeros(np.array(shape) - 2, bool), 1, constant_values=True)
+
+
+def _places(shape: tuple[int, ...]) -> np.ndarray:
+    return (np.moveaxis(np.indices(shape)[::-1], 0, -1) + 0.5) / shape[::-1]
+
+
+def _attention(shape: tuple[int, ...], place: np.ndarray | None, reach: float) -> np.ndarray:
+    return np.exp(-(((_places(shape) - (0.5 if place is None else place)) / reach) ** 2).sum(-1))
+
+
+def _saliency(grid: np.ndarray, borders: np.ndarray, place: np.ndarray | None) -> np.ndarray:
+    """[h, w]: the odd patches in the middle, or at `place`, and fainter ones that they touch."""
+    usual = np.quantile(grid @ borders[:: len(borders) // 700 + 1].T, _TYPICAL_BORDER, -1)
+    oddest, middling = np.quantile(usual, [0.01, 0.5])
+    usual = (usual - oddest) / (middling - oddest + 1e-6)
+    pieces = ndimage.label(usual < _CLEARLY, np.ones((3, 3)))[0]
+    attention = _attention(usual.shape, place, 0.22 if place is None else 0.03) * (pieces > 0)
+    best = pieces == np.bincount(pieces.ravel(), attention.ravel()).argmax()
+    return ndimage.binary_propagation(best, mask=usual < _FAINTLY)
+
+
+def _spread(chosen: np.ndarray, merit: np.ndarray, count: int) -> np.ndarray:
+    """Places of some `chosen` patches, far apart, starting with the one of most `merit`."""
+    places = _places(chosen.shape)[chosen][np.argsort(-merit[chosen])]
+    return places[farthest_points(np.pad(places, ((0, 0), (0, 1))), count)]
+
+
+def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray:
+    """[h * w, 2]: how much of each patch is the object, and how much a hand."""
+    size, crop = _FINE * np.array(salient.shape[::-1]), encode(image, _WHOLE)
+    inland = ndimage.distance_transform_edt(salient)
+    seeds = _spread(inland >= min(1.2, inland.max()), inland, _PROPOSALS)
+    proposals = [found for seed in seeds for found in crop.prompt(seed[None], _NOWHERE)]
+    fine = cv2.resize(salient.astype(np.float32), size)
+    black = cv2.resize(image, size).max(2) < 8  # bars beside the picture are its border too
+    rim = ndimage.binary_dilation(black.all(0) | black.all(1)[:, None], border_value=1)
+    middle = fine * _attention(fine.shape, None, 0.25)
+    thing, hand = np.zeros((2, *fine.shape), bool)
+    for mask in (mask.at(size) for mask, score in proposals if score > _CONFIDENT):
+        if (mask & _border(mask.shape)).sum() > 0.4 * sum(mask.shape):  # a table or a wall
+            continue
+        # An arm crosses the border with its whole width; a large object only grazes it.
+        if (mask & rim).sum() <= ndimage.distance_transform_edt(mask).max():
+            thing |= mask & (fine[mask].sum() > 0.8 * mask.sum())
+        elif fine[mask].mean() > 0.15 and middle[mask].sum() < 0.5 * middle.sum():
+            hand |= mask
+    thing &= ~hand
+    both = np.dstack([thing, hand]).astype(np.float32)
+    return cv2.resize(both, salient.shape[::-1], interpolation=cv2.INTER_AREA).reshape(-1, 2)
+
+
+def _segment(
+    thing: np.ndarray, hand: np.ndarray, image: np.ndarray, encode: Encode
+) -> tuple[Mask, Mask]:
+    """From how much of each patch is likely to be the object, and a hand."""
+    pieces = ndimage.label(thing > 0.2 * thing.max(), np.ones((3, 3)))[0]
+    thing = thing * (pieces == np.bincount(pieces.ravel(), (thing * (pieces > 0)).ravel()).argmax())
+    if thing.max() < 0.1:
+        return Mask.empty(), Mask.empty()
+    places, half = _places(thing.shape)[thing > 0], 0.5 / np.array(thing.shape[::-1])
+    box = np.array([places.min(0) - half, places.max(0) + half])
+    crop = encode(image, box + np.outer([-1, 1], 0.15 * np.ptp(box, axis=0) + 2 * half))
+    in_crop = (_places(thing.shape) > crop.window[0]) & (_places(thing.shape) < crop.window[1])
+    hand = hand * in_crop.all(-1)
+    on_thing = _spread(thing > 0.7 * thing.max(), thing, _PROMPTS)
+    on_hand = _spread(hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
+    beside = in_crop.all(-1) & ~ndimage.binary_dilation(thing > 0) & (hand < 0.2)
+    off_thing = np.vstack([on_hand, _spread(beside, ndimage.gaussian_filter(thing, 2), _PROMPTS)])
+    size = _FINE * np.array(thing.shape[::-1])
+
+    def best(proposals: list[tuple[Mask, float]], wanted: np.ndarray) -> Mask:
+        wanted = cv2.resize(wanted, size)
+        overlaps = [
+            wanted[m].sum() / np.maximum(wanted, m).sum()
+            for m in (p.at(size) for p, _ in proposals)
+        ]
+        return proposals[np.argmax(np.multiply(overlaps, [score for _, score in proposals]))][0]
+
+    found = best(
+        crop.prompt(on_thing, on_hand, box)
+        + crop.prompt(on_thing, off_thing, box)
+        + crop.prompt(on_thing, on_hand),
+        thing,
+    )
+    return found, best(crop.prompt(on_hand, on_thing), hand) if len(on_hand) else Mask.empty()
+
+
+def read_rigid(
+    read: Callable[[int], np.ndarray], found: Foreground | None, frame: int
+) -> np.ndarray:
+    """A picture for stereo: what does not move with the object is blanked."""
+    image = read(frame)
+    if found is None:
+        return image
+    inside = found.objects[frame].at(np.array(image.shape[1::-1]))
+    return np.where(inside[..., None], image, np.uint8(128))

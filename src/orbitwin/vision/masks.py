@@ -1,0 +1,65 @@
+"""A soft mask of one frame, kept at the resolution of the crop that it was found in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import cv2
+import numpy as np
+
+SURE = 8.0  # log odds
+
+
+@dataclass(frozen=True)
+class Mask:
+    logits: np.ndarray  # [h, w]: log odds of being inside
+    window: np.ndarray  # [2, 2]: the corners that they span, as shares of the frame's size
+
+    @staticmethod
+    def of(inside: np.ndarray) -> "Mask":
+        """From a binary mask of the whole frame."""
+        return Mask(np.where(inside, SURE, -SURE).astype(np.float16), np.array([[0.0, 0], [1, 1]]))
+
+    @staticmethod
+    def empty() -> "Mask":
+        return Mask.of(np.zeros((1, 1), bool))
+
+    @property
+    def is_cropped(self) -> bool:
+        """Whether it runs into a side of its window that is not the frame's."""
+        inside = self.logits > 0
+        reached = [
+            side.mean() > 0.03 for side in (inside[:, 0], inside[0], inside[:, -1], inside[-1])
+        ]
+        return bool((reached & (self.window != [[0, 0], [1, 1]]).ravel()).any())
+
+    def logits_at(self, size: np.ndarray) -> np.ndarray:
+        """Over the whole frame, at any `size` (width, height)."""
+        logits, (low, high) = self.logits.astype(np.float32), np.round(self.window * size)
+        (left, top), (right, bottom) = low.astype(int), np.maximum(high, low + 1).astype(int)
+        whole = np.full((size[1] + 1, size[0] + 1), -SURE, np.float32)
+        method = cv2.INTER_AREA if right - left < logits.shape[1] else cv2.INTER_LINEAR
+        whole[top:bottom, left:right] = cv2.resize(
+            logits, (right - left, bottom - top), interpolation=method
+        )
+        return whole[:-1, :-1]
+
+    def at(self, size: np.ndarray) -> np.ndarray:
+        return self.logits_at(size) > 0
+
+
+class Promptable(Protocol):
+    """An encoded crop. All places are shares of the frame's size."""
+
+    @property
+    def window(self) -> np.ndarray: ...
+
+    def prompt(
+        self, inside: np.ndarray, outside: np.ndarray, box: np.ndarray | None = None
+    ) -> list[tuple[Mask, float]]:
+        """Masks, with the IoU that is expected of each: three readings of the points [N, 2], or
+        one with a `box` [2, 2]."""
+
+
+# Takes a picture and a window of it.
+Encode = Callable[[np.ndarray, np.ndarray], Promptable]
