@@ -83,8 +83,8 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     report.warnings += measures.warnings(arc_deg, trajectory.stands)
     if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
         report.warnings.append(
-            "Numba finds no CUDA device, so the surface was fitted on the CPU. Install orbitwin's "
-            "`cuda` extra."
+            "The CUDA kernels cannot run here, so the surface was fitted on the CPU. Install "
+            "orbitwin's `cuda` extra."
         )
     report.add_left_out([frames[view] for view in measures.mismatched])
     model, trajectory = model.in_views(kept.tolist()), trajectory.in_views(kept)

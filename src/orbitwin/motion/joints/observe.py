@@ -5,8 +5,6 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from orbitwin.discovery.discover import Discovery
-from orbitwin.errors import ScanError
-from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import MovingPart, world_from_parts
 from orbitwin.geometry.trajectory import Trajectory
@@ -24,7 +22,6 @@ FILM_AGAIN = (
     "Keep the base still on a patterned surface, walk round it, and move one part at a time, "
     "slowly, with its face in view."
 )
-_MOST_ERROR_PX = 3.0
 _MOST_STILL_TRACKS = 2500
 
 
@@ -47,7 +44,6 @@ def observe_motion(
     """`wanted` is the number of joints, if the user gave it."""
     box = found.box
     guesses = find_joints(tracks, box, wanted, seed)
-    _check_explained(tracks, guesses, box)
     if not guesses and (sparse.is_given or not len(tracks)):
         return Motion(trajectory, [], found.points)
     guesses, cameras, tracks = adjusted_together(tracks, guesses, sparse, box.centre)
@@ -97,13 +93,3 @@ def adjusted_together(
         bundle.cameras(cameras),
         replace(tracks, directions=directions, centres=poses[:, :3, 3].copy()),
     )
-
-
-def _check_explained(tracks: Tracks, guesses: list[Hypothesis], box: Box) -> None:
-    poses = world_from_parts([guess.joint for guess in guesses], len(tracks.centres))
-    errors = [triangulate_static(tracks.seen_from(pose), box.centre).error for pose in poses]
-    if len(tracks) and np.median(np.min(errors, axis=0)) > _MOST_ERROR_PX:
-        raise ScanError(
-            "Most points near the object move in a way that neither the cameras nor a joint "
-            f"explain. {FILM_AGAIN} If nothing moved but the camera, use --parts 1."
-        )
