@@ -35,7 +35,6 @@ def make_capture(folder: Path) -> None:
     for k in range(0, FRAMES, 3):
         Image.fromarray(film.shoot(stage, cameras[k], k).mask).save(truth / f"masks/{k}.png")
     places = np.moveaxis(np.mgrid[-0.5:0.5:VOXEL, -0.35:0.35:VOXEL, -0.1:1.1:VOXEL], 0, -1)
-    places += VOXEL / 3  # a face through the grid's own points would leave holes
     cells, faces = marching_cubes(np.array([stage.distance(plane) for plane in places]), 0)[:2]
     trimesh.Trimesh(places[0, 0, 0] + VOXEL * cells, faces).export(truth / TRUTH["mesh"])
 
