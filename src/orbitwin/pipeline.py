@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, get_type_hints
 
@@ -45,13 +46,14 @@ STAGES = (
     Stage("footage", open_footage, "source frames folder networks", is_stored=False),
     Stage("prompts", read_prompts, "footage hints", is_stored=False),
     Stage("sfm", solve_standing, "footage known preset.cameras seed"),
-    Stage("cameras", initialise, "footage sfm prompts joint_count preset.cameras seed"),
+    Stage("cameras", initialise,
+          "footage sfm may_stand prompts joint_count preset.cameras seed"),
     Stage("cloud", build_cloud,
           "footage cameras.trajectory cameras.foreground cameras.points preset.cloud seed"),
     Stage("saliency", find_salient,
           "footage cameras.trajectory cameras.foreground cloud prompts segmenter seed"),
     Stage("segment", segment_object,
-          "footage cameras.trajectory cameras.foreground cloud saliency prompts preset.masks"),
+          "footage cameras.trajectory cameras.foreground cloud saliency prompts preset.masks seed"),
     Stage("discover", discover, "cameras.trajectory cloud segment prompts.any known_up seed"),
     Stage("located", locate,
           "footage cameras.foreground cameras.trajectory cloud segment discover", is_stored=False),
@@ -83,6 +85,7 @@ def run_stages(
         "source": source,
         "folder": folder,
         "networks": Networks(options.device, options.stop not in (Until.FRAMES, Until.CAMERAS)),
+        "may_stand": True,
         "joint_count": options.joints,
         "known_up": options.up if options.known else None,
         **{name: getattr(options, name) for name in _OPTIONS},
@@ -95,22 +98,28 @@ def run_stages(
         "segmenter": fingerprint(Path(options.segmenter)) if is_weights else options.segmenter,
         "hints": options.hints.key,
     }
-    for stage in STAGES:
-        paths = [word.split(".") for word in stage.inputs.split()]
-        arguments = [reduce(getattr, rest, (givens | products)[name]) for name, *rest in paths]
-        parts = [
-            keys[name] if name in keys else repr(value)
-            for (name, *_), value in zip(paths, arguments, strict=True)
-        ]
-        key = hashlib.sha256(repr([code_digest(stage.function), parts]).encode()).hexdigest()
-        compute, kind = (
-            partial(stage.function, *arguments),
-            get_type_hints(stage.function)["return"],
-        )
-        check = [lambda keys: keys.serve(folder, options.needs)] * (stage.name == "frames")
-        product = (
-            cache.get(stage.name, key, kind, compute, *check) if stage.is_stored else compute()
-        )
-        products[stage.name], keys[stage.name] = product, getattr(product, "key", key)
-        if stage.name == options.stop:
-            return
+
+    def run(stage: Stage, file: str) -> None:
+        arguments, parts = [], [code_digest(stage.function)]
+        for name, *fields in (word.split(".") for word in stage.inputs.split()):
+            arguments.append(reduce(getattr, fields, (givens | products)[name]))
+            parts.append(keys[name] if name in keys else repr(arguments[-1]))
+        key = hashlib.sha256(repr(parts).encode()).hexdigest()
+        compute = partial(stage.function, *arguments)
+        if stage.is_stored:
+            kind = get_type_hints(stage.function)["return"]
+            check = [lambda keys: keys.serve(folder, options.needs)] * (stage.name == "frames")
+            compute = partial(cache.get, file, key, kind, compute, *check)
+        products[stage.name] = compute()
+        keys[stage.name] = getattr(products[stage.name], "key", key)
+
+    waiting = list(STAGES)
+    while waiting and options.stop not in products:
+        stage = waiting.pop(0)
+        run(stage, stage.name if givens["may_stand"] else f"{stage.name}-moved")
+        # The one step back: only the tracks can tell that an object was shifted during the walk.
+        if stage.name == "joints" and products["joints"].root_moves:
+            waiting = list(dropwhile(lambda stage: stage.name != "cameras", STAGES))
+            givens["may_stand"] = False
+            for stage in waiting:
+                products.pop(stage.name, None)

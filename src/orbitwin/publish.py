@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from orbitwin.discovery.discover import Discovery, frame_around
+from orbitwin.discovery.located import locate
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
@@ -46,15 +47,16 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
             write_transforms(frames, trajectory.cameras, None, out / "transforms.json")
         return
 
-    def read(view: int) -> np.ndarray:
-        return products["footage"].read(initial.trajectory.frames[view])
-
-    model: Any = products.get("texture")
-    measures = products.get("verify")
-    trajectory = (
-        products["refine"].trajectory if measures else trajectory.moved(found.support_from_world)
+    located = locate(
+        products["footage"], None, trajectory, products["cloud"], products["segment"], found
     )
+    model: Any = products.get("texture")
+    measures, read = products.get("verify"), located.read
+    trajectory = products["refine"].trajectory if measures else located.trajectory
+    left_out = [keys.frames[frame] for frame in located.segmentation.misplaced]
+    frames = [keys.frames[frame] for frame in trajectory.frames]
     kept = np.setdiff1d(np.arange(len(frames)), measures.mismatched if measures else []).astype(int)
+    report.add_left_out(left_out + [frame for k, frame in enumerate(frames) if k not in kept])
     move = _object_from_support(found, trajectory.cameras[0], None if options.known else options.up)
     extent = model.in_view(kept[0]).vertices if measures else found.points
     move[:3] *= (options.size or 1) / np.ptp(transform_points(move, extent), axis=0).max()
@@ -86,7 +88,6 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
             "The CUDA kernels cannot run here, so the surface was fitted on the CPU. Install "
             "orbitwin's `cuda` extra."
         )
-    report.add_left_out([frames[view] for view in measures.mismatched])
     model, trajectory = model.in_views(kept.tolist()), trajectory.in_views(kept)
     frames = [frames[view] for view in kept]
     parts = [

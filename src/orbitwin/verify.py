@@ -42,7 +42,7 @@ class Measures:
     held_out_psnr: float  # decibels, of the model against the frames that were kept out of the fit
     held_out_correlation: float
     mismatched: np.ndarray  # the views that do not show the model where their cameras say
-    view_count: int
+    lost_share: float  # their share of all views
     has_joints: bool
 
     @property
@@ -54,7 +54,7 @@ class Measures:
         wrong = max(
             np.mean(self.missing + self.excess > _WRONG_VIEW + missing + excess)
             * (not self.has_joints),
-            len(self.mismatched) / self.view_count,
+            self.lost_share,
         )
         if wrong > _MOST_WRONG_VIEWS:
             raise ScanError(
@@ -126,6 +126,7 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
     shown = np.isfinite(mesh.likeness)
     kept_out = trajectory.held_out[baked] & shown
     kept_out = kept_out if kept_out.any() else shown
+    mismatched = baked[mesh.likeness < _LEAST_NCC * np.nanmedian(mesh.likeness)]
     return Measures(
         *compare_silhouettes(model, trajectory.cameras, masks),
         float(agreeing / max(covered, 1)),
@@ -133,8 +134,8 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         mesh.seen_share,
         float(np.median(mesh.psnr[kept_out])),
         float(np.median(mesh.likeness[kept_out])),
-        baked[mesh.likeness < _LEAST_NCC * np.nanmedian(mesh.likeness)],
-        len(trajectory.cameras),
+        mismatched,
+        len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
     )
 

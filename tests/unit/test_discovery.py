@@ -48,7 +48,9 @@ def find(stage, cameras, world_from_truth, rng):
     footage, prompts = SimpleNamespace(read=lambda frame: frame, encode=encode), Prompts([], {})
     trajectory = Trajectory.rigid(np.arange(len(cameras)), cloud.cameras, True)
     saliency = find_salient(footage, trajectory, None, cloud, prompts, "ncut", 0)
-    masks = segment_object(footage, trajectory, None, cloud, saliency, prompts, MaskSettings(6, 16))
+    masks = segment_object(
+        footage, trajectory, None, cloud, saliency, prompts, MaskSettings(6, 16), 0
+    )
     assert not any(frame % 5 == 4 for frame in masks.trusted)
     return discover(trajectory, cloud, masks, False, None, 0)
 

@@ -7,22 +7,21 @@ and the box's longest side is 1.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial import ConvexHull, KDTree
+from scipy.spatial import ConvexHull
 
 from orbitwin.discovery.planes import Plane, find_support, upright
-from orbitwin.discovery.saliency import LINK, grow, is_dense, need_points
+from orbitwin.discovery.saliency import grow, is_dense, need_points, tucked_under
 from orbitwin.discovery.segment import Segmentation
 from orbitwin.discovery.visual_hull import missing_points
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import clusters, neighbour_distance
+from orbitwin.geometry.points import neighbour_distance
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import axes_around, compose, scale_of, transform_points, unit
 from orbitwin.vision.fusion import Cloud
 
 _DENSE, _LOW = 1.8, 3.0  # voxels
-_HIDDEN_LINK = 0.12  # of the diagonal
 _SURE, _POSSIBLE = 0.7, 0.3  # shares of the masks that hold a point
 _LEAST_ATTENTION = 0.4  # of its most watched point
 
@@ -57,13 +56,11 @@ def discover(
         need_points(0)
     support = find_support(points, seeds, cameras, voxel, np.random.default_rng(seed))
     if support:
-        # A ground is rough, so low points join the object only on the masks' clear word.
-        above = support.height(points) > np.where(seeds, 1, 3.5) * support.thickness(points, voxel)
-        free &= above
+        free &= (above := support.clears(points, seeds, voxel))
     chosen = grow(points, seeds, free, voxel)
     need_points(chosen.sum())
     if support:
-        chosen |= _tucked_under(points, chosen, above, support, voxel)
+        chosen |= tucked_under(points, chosen, above, support, voxel)
         # The ground's own scatter trails off the feet, and would widen the box.
         is_packed = neighbour_distance(points[chosen], 6) < _DENSE * voxel
         chosen[chosen] = is_packed | (support.height(points[chosen]) > _LOW * voxel)
@@ -78,25 +75,6 @@ def discover(
     box.low[2] = 0
     spacing, has_ground = voxel * scale_of(move), support is not None
     return Discovery(move, box, has_ground, surface, others, spacing, unit(move[:3, :3] @ up))
-
-
-def _tucked_under(
-    points: np.ndarray, chosen: np.ndarray, free: np.ndarray, support: Plane, voxel: float
-) -> np.ndarray:
-    """Pieces close beneath the object, such as a wheel whose strut no camera above it can see."""
-    others, height = np.flatnonzero(free & ~chosen), support.height(points)
-    tucked = np.zeros(len(points), bool)
-    if not len(others):
-        return tucked
-    feet = points - np.outer(height, support.normal)
-    aside, above = KDTree(feet[chosen]).query(feet[others])
-    is_under = (aside < LINK * voxel) & (height[chosen][above] > height[others])
-    reach = _HIDDEN_LINK * Box.around(points[chosen]).diagonal
-    is_near = KDTree(points[chosen]).query(points[others], distance_upper_bound=reach)[0] < reach
-    label = clusters(points[others], LINK * voxel)
-    is_covered = np.bincount(label, is_under) > 0.8 * np.bincount(label)
-    tucked[others] = (is_covered & (np.bincount(label, is_near) > 0))[label]
-    return tucked
 
 
 def frame_around(

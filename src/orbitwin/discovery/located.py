@@ -43,7 +43,8 @@ def locate(
     segmentation: Segmentation,
     found: Discovery,
 ) -> Located:
-    move = found.support_from_world
+    move, is_placed = found.support_from_world, ~np.isin(trajectory.frames, segmentation.misplaced)
+    trajectory = trajectory.in_views(np.flatnonzero(is_placed))
     return Located(
         footage, foreground, trajectory.moved(move), cloud.moved(move), segmentation, found
     )

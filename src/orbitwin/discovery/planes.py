@@ -31,6 +31,10 @@ class Plane:
         scatter = np.quantile(np.append(-height[(height < 0) & (height > -3)], 0), 0.8)
         return float(voxel * np.clip(4 * scatter, 0.5, _THICKEST))
 
+    def clears(self, points: np.ndarray, is_sure: np.ndarray, voxel: float) -> np.ndarray:
+        """[N]: above it. A ground is rough, so a low point must be surely the object's."""
+        return self.height(points) > np.where(is_sure, 1, 3.5) * self.thickness(points, voxel)
+
     def refitted(self, points: np.ndarray, tolerance: float) -> "Plane":
         """Least squares on the points within `tolerance`, the nearer ones counting more."""
         plane = self
@@ -107,7 +111,10 @@ def find_support(
         touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
         area = voxel**2 * np.sum(np.abs(plane.height(near)) < _TOLERANCE * voxel)
         if touches and area > _LEAST_SUPPORT * box.diagonal**2:
-            touching.append(plane.refitted(near, plane.thickness(near, voxel)))
+            plane = plane.refitted(near, plane.thickness(near, voxel))
+            # An object sinks into cloth or a carpet.
+            sunk = np.quantile(plane.height(points[on_object]), 0.005) + 0.4 * voxel
+            touching.append(Plane(plane.normal, plane.offset + np.clip(sunk, -2 * voxel, 0)))
     gravity = orbit.gravity_up(cameras)
     return max(touching, key=lambda plane: plane.normal @ gravity > _LEVEL, default=None)
 

@@ -9,9 +9,10 @@ from scipy.spatial import KDTree
 
 from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.picks import under_pixel, without_neighbours
-from orbitwin.discovery.planes import backdrops
+from orbitwin.discovery.planes import Plane, backdrops
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
+from orbitwin.geometry.box import Box
 from orbitwin.geometry.points import clusters, farthest_points, neighbour_distance
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime.devices import torch_device
@@ -22,6 +23,7 @@ from orbitwin.vision.fusion import Cloud
 from orbitwin.vision.prompts import Prompts
 
 LINK = 2.2  # voxels between points of one piece
+_HIDDEN_LINK = 0.12  # of the diagonal
 _CUT_POINTS = 6000
 _MIN_POINTS = 60
 
@@ -102,6 +104,25 @@ def grow(points: np.ndarray, seeds: np.ndarray, free: np.ndarray, voxel: float) 
     label = np.full(len(points), -1)
     label[free] = clusters(points[free], LINK * voxel)
     return free & np.isin(label, label[seeds & free])
+
+
+def tucked_under(
+    points: np.ndarray, chosen: np.ndarray, free: np.ndarray, support: Plane, voxel: float
+) -> np.ndarray:
+    """Pieces close beneath the object, such as a wheel whose strut no camera above it can see."""
+    others, height = np.flatnonzero(free & ~chosen), support.height(points)
+    tucked = np.zeros(len(points), bool)
+    if not len(others):
+        return tucked
+    feet = points - np.outer(height, support.normal)
+    aside, above = KDTree(feet[chosen]).query(feet[others])
+    is_under = (aside < LINK * voxel) & (height[chosen][above] > height[others])
+    reach = _HIDDEN_LINK * Box.around(points[chosen]).diagonal
+    is_near = KDTree(points[chosen]).query(points[others], distance_upper_bound=reach)[0] < reach
+    label = clusters(points[others], LINK * voxel)
+    is_covered = np.bincount(label, is_under) > 0.8 * np.bincount(label)
+    tucked[others] = (is_covered & (np.bincount(label, is_near) > 0))[label]
+    return tucked
 
 
 def _cut(

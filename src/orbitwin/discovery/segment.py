@@ -4,15 +4,16 @@ The salient points prompt SAM in a few views. Those masks vote on the cloud, and
 prompt it again, in more views and closer. SAM is sometimes wrong, so no one mask decides anything.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from itertools import product
 
 import cv2
 import numpy as np
 
-from orbitwin.discovery.saliency import Saliency, grow, need_points
+from orbitwin.discovery.planes import find_support
+from orbitwin.discovery.saliency import Saliency, grow, is_dense, need_points, tucked_under
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import farthest_points
 from orbitwin.geometry.raster import outline, splat
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.visibility import Projection
@@ -21,13 +22,15 @@ from orbitwin.settings import MaskSettings
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground
 from orbitwin.vision.fusion import Cloud
-from orbitwin.vision.masks import Mask
+from orbitwin.vision.masks import Mask, spread
 from orbitwin.vision.prompts import Prompts
 from orbitwin.vision.stereo import DepthView
 
 _SIDE = 480  # pixels, at which masks are compared with points
 _MARGINS = 0.4, 0.15  # of a crop round the points, as shares of their extent: first, and later
-_PROMPTS = 6  # points on the object, and as many beside it
+_PROMPTS = 6  # points on the object; points beside it make SAM worse
+_LEAST_FOUND, _LEAST_OVERLAP = 0.15, 0.8  # of the typical view's
+_LEAST_ATTACHED = 0.05  # of the object's points; less is taken to be its own
 _LEAST_FIT = 0.75  # IoU between the points in a mask and the object's
 
 
@@ -39,11 +42,11 @@ class Segmentation:
     cameras: dict[int, Camera]  # of those frames, small
     votes: np.ndarray  # [N]: for each point of the cloud, the share of the masks that hold it
     seeds: np.ndarray  # [N]: those that most masks hold, and that hang on the salient ones
+    misplaced: list[int]  # the frames that do not show the object where their cameras put it
 
     @property
     def trusted(self) -> dict[int, Mask]:
-        least = min(_LEAST_FIT, float(np.median(list(self.fits.values()))))
-        return {frame: mask for frame, mask in self.masks.items() if self.fits[frame] >= least}
+        return _trusted(self.masks, self.fits)
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,7 @@ class Sight:
         if hand:
             counts &= ~self.projection.sample(hand.at(self.camera.size))
         hidden = self.beyond < -2
-        return counts * np.array([inside * np.where(hidden, 0.1, 1), ~inside * ~hidden])
+        return counts * np.array([inside * np.where(hidden, 0.03, 1), ~inside * ~hidden])
 
     def sides(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N] each: the points in view that are the object's, and those that are not."""
@@ -84,27 +87,45 @@ class Sight:
         held = weights[on & inside].sum() / max(weights[on].sum(), 1e-9)
         return float(held * on.sum() / max(on.sum() + (off & inside).sum(), 1))
 
-    def segment(self, footage: Footage, frame: int, weights: np.ndarray, margin: float) -> Mask:
-        (on, off), size = (sides := self.sides(weights)), self.camera.size
+    def overlap(self, mask: Mask, chosen: np.ndarray) -> float:
+        """IoU of the mask and the `chosen` points' silhouette."""
+        inside, drawn = (
+            mask.at(self.camera.size),
+            outline(self.points[chosen], self.camera, self.voxel, 0),
+        )
+        return float((inside & drawn).sum() / max((inside | drawn).sum(), 1))
+
+    def segment(
+        self, footage: Footage, frame: int, weights: np.ndarray, possible: np.ndarray, margin: float
+    ) -> Mask:
+        """SAM's best reading of the points with `weights`, or of all that are `possible`."""
+        on, size = self.sides(weights)[0], self.camera.size
         if on.sum() < 3:
             return Mask.empty()
         places, image = self.projection.pixels / size, footage.read(frame)
-        framed = places[(weights > 0.1 * np.median(weights[on])) & self.projection.in_frame]
-        box = np.quantile(framed, [0.002, 0.998], 0)
+        sure = weights > 0.1 * np.median(weights[on])
+        boxes = [
+            np.quantile(places[among & self.projection.in_frame], [0.002, 0.998], 0)
+            for among in (sure, possible)[: 1 + (possible != sure).any()]
+        ]
         covered = outline(self.points[on], self.camera, self.voxel, 0).astype(np.uint8)
         merit = weights * self.projection.sample(cv2.distanceTransform(covered, cv2.DIST_L2, 3))
-        inside = _spread(places, on & (merit >= np.quantile(merit[on], 0.6)), merit)
-        reach = np.outer([-1, 1], margin * (np.ptp(box, axis=0) * size).max() / size)
+        inside = spread(places, on & (merit >= np.quantile(merit[on], 0.6)), merit, _PROMPTS)
+        sides = on, self.sides(possible)[1]
+
+        def rate(proposal: tuple[Mask, float]) -> float:
+            # A part is as clear a segment as the whole, so size breaks ties.
+            mask, score = proposal
+            area = (mask.logits > 0).mean()
+            return self.fit(mask, weights, sides) * score * mask.stability**0.25 * area**0.05
+
+        reach = np.outer([-1, 1], margin * (np.ptp(boxes[-1], axis=0) * size).max() / size)
         for growth in 1, 3:
-            crop = footage.encode(image, box + growth * reach)
-            near = off & ((places > crop.window[0]) & (places < crop.window[1])).all(1)
-            outside = _spread(places, near, -np.linalg.norm(places - box.mean(0), axis=1))
-            proposals = crop.prompt(inside, outside[:0]) + crop.prompt(inside, outside[:0], box)
-            proposals += crop.prompt(inside, outside, box)
-            areas = np.array([np.mean(mask.logits > 0) for mask, _ in proposals]) + 1e-9
-            merits = [self.fit(mask, weights, sides) * np.sqrt(score) for mask, score in proposals]
-            best = proposals[np.argmax(merits * areas**0.05)][0]
-            if not best.is_cropped:
+            crop = footage.encode(image, boxes[-1] + growth * reach)
+            proposals = crop.prompt(inside, inside[:0])
+            for box, prompts in product(boxes, (inside[:1], inside)):
+                proposals += crop.prompt(prompts, inside[:0], box)
+            if not (best := max(proposals, key=rate)[0]).is_cropped:
                 break
         return best
 
@@ -117,6 +138,7 @@ def segment_object(
     saliency: Saliency,
     prompts: Prompts,
     settings: MaskSettings,
+    seed: int,
 ) -> Segmentation:
     cameras = dict(zip(trajectory.frames.tolist(), trajectory.cameras, strict=True))
     given = dict(enumerate(foreground.objects if foreground else [])) | prompts.masks
@@ -140,26 +162,54 @@ def segment_object(
         fits = {k: sights[k].fit(m, seeds, sights[k].sides(seeds)) for k, m in masks.items()}
         return votes, seeds, fits
 
-    probes = masks or {
-        frame: sights[frame].segment(footage, frame, saliency.weights, _MARGINS[0])
-        for frame in progress.track(first, "first masks")
-    }
-    _, seeds, fits = vote(probes)
+    def probe(weights: np.ndarray, possible: np.ndarray) -> np.ndarray:
+        views = progress.track(first, "first masks")
+        return vote(
+            {k: sights[k].segment(footage, k, weights, possible, _MARGINS[0]) for k in views}
+        )[1]
+
+    _, seeds, fits = (
+        vote(masks) if masks else (None, probe(saliency.weights, saliency.weights > 0), {})
+    )
+    support = find_support(
+        cloud.points, seeds, trajectory.cameras, cloud.voxel, np.random.default_rng(seed)
+    )
+    if support and not (masks or prompts.any):
+        # The cut may give a wing or a wheel to the background. SAM is offered them too.
+        above = support.clears(cloud.points, seeds, cloud.voxel) & is_dense(cloud)
+        attached = grow(cloud.points, seeds, above, cloud.voxel)
+        attached |= tucked_under(cloud.points, attached, above, support, cloud.voxel)
+        if (attached & ~seeds).sum() > _LEAST_ATTACHED * seeds.sum():
+            seeds = probe(1.0 * (seeds & above), attached)
+        else:
+            seeds = attached
+        seeds &= above
     for frame in progress.track(sights, "masks"):
         if frame not in prompts.masks and fits.get(frame, 0) < _LEAST_FIT:
-            masks[frame] = sights[frame].segment(footage, frame, seeds * 1.0, _MARGINS[1])
+            masks[frame] = sights[frame].segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[1])
+    votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))
+    fits |= dict.fromkeys(prompts.masks.keys() & masks, 1.0)
+
+    # A wrong camera finds no depth on the object, and no mask of its shape. SAM may fail by itself,
+    # and so may stereo, so it takes both.
+    found = {
+        k: np.mean(np.abs(v.beyond(cloud.points[seeds])) < cloud.voxel)
+        for k, v in cloud.views.items()
+    }
+    overlaps = [sights[frame].overlap(mask, seeds) for frame, mask in masks.items()]
+    misplaced = []
+    for frame in (k for k in found if found[k] < _LEAST_FOUND * np.median([*found.values()])):
+        sight = Sight.of(cloud.points, cloud.voxel, cameras[frame], cloud.views[frame])
+        mask = masks.get(frame) or sight.segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[0])
+        if sight.overlap(mask, seeds) < _LEAST_OVERLAP * np.median(overlaps):
+            misplaced.append(frame)
+    masks = {frame: mask for frame, mask in masks.items() if frame not in misplaced}
     small = {frame: sight.camera for frame, sight in sights.items()}
-    found = Segmentation(masks, vote(masks)[2], hands, small, seeds, seeds)
-    votes, seeds, fits = vote(found.trusted)
-    return replace(
-        found,
-        fits=fits | dict.fromkeys(prompts.masks.keys() & masks, 1.0),
-        votes=votes,
-        seeds=seeds,
+    return Segmentation(
+        masks, fits, hands, small, votes, seeds, [] if trajectory.joints else misplaced
     )
 
 
-def _spread(places: np.ndarray, chosen: np.ndarray, merit: np.ndarray) -> np.ndarray:
-    """A few of the `chosen` places, far apart, starting with the one of most `merit`."""
-    ranked = places[chosen][np.argsort(-merit[chosen])]
-    return ranked[farthest_points(np.pad(ranked, ((0, 0), (0, 1))), _PROMPTS)]
+def _trusted(masks: dict[int, Mask], fits: dict[int, float]) -> dict[int, Mask]:
+    least = min(_LEAST_FIT, float(np.median(list(fits.values()))))
+    return {frame: mask for frame, mask in masks.items() if fits[frame] >= least}

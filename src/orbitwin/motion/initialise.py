@@ -77,6 +77,7 @@ def solve_standing(
 def initialise(
     footage: Footage,
     standing: Solution,
+    may_stand: bool,
     prompts: Prompts,
     joints: int | None,
     settings: CameraSettings,
@@ -85,8 +86,9 @@ def initialise(
     """`joints` is their number, if the user gave it."""
 
     def candidates() -> Iterator[Initial]:
-        yield Initial.of(standing)
-        progress.say("  the background gives no orbit; following the object itself")
+        if may_stand:
+            yield Initial.of(standing)
+        progress.say("  following the object itself")
         tokens = [
             footage.describe(k).tokens for k in progress.track(range(len(footage)), "features")
         ]

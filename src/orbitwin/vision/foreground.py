@@ -15,10 +15,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.special import softmax
 
-from orbitwin.geometry.points import evenly, farthest_points
+from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime import progress
-from orbitwin.vision.masks import Encode, Mask
+from orbitwin.vision.masks import Encode, Mask, spread
 
 _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
 _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
@@ -89,17 +89,11 @@ def _saliency(grid: np.ndarray, borders: np.ndarray, place: np.ndarray | None) -
     return ndimage.binary_propagation(best, mask=usual < _FAINTLY)
 
 
-def _spread(chosen: np.ndarray, merit: np.ndarray, count: int) -> np.ndarray:
-    """Places of some `chosen` patches, far apart, starting with the one of most `merit`."""
-    places = _places(chosen.shape)[chosen][np.argsort(-merit[chosen])]
-    return places[farthest_points(np.pad(places, ((0, 0), (0, 1))), count)]
-
-
 def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray:
     """[h * w, 2]: how much of each patch is the object, and how much a hand."""
     size, crop = _FINE * np.array(salient.shape[::-1]), encode(image, _WHOLE)
     inland = ndimage.distance_transform_edt(salient)
-    seeds = _spread(inland >= min(1.2, inland.max()), inland, _PROPOSALS)
+    seeds = spread(_places(salient.shape), inland >= min(1.2, inland.max()), inland, _PROPOSALS)
     proposals = [found for seed in seeds for found in crop.prompt(seed[None], _NOWHERE)]
     fine = cv2.resize(salient.astype(np.float32), size)
     black = cv2.resize(image, size).max(2) < 8  # bars beside the picture are its border too
@@ -132,10 +126,8 @@ def _segment(
     crop = encode(image, box + np.outer([-1, 1], 0.15 * np.ptp(box, axis=0) + 2 * half))
     in_crop = (_places(thing.shape) > crop.window[0]) & (_places(thing.shape) < crop.window[1])
     hand = hand * in_crop.all(-1)
-    on_thing = _spread(thing > 0.7 * thing.max(), thing, _PROMPTS)
-    on_hand = _spread(hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
-    beside = in_crop.all(-1) & ~ndimage.binary_dilation(thing > 0) & (hand < 0.2)
-    off_thing = np.vstack([on_hand, _spread(beside, ndimage.gaussian_filter(thing, 2), _PROMPTS)])
+    on_thing = spread(_places(thing.shape), thing > 0.7 * thing.max(), thing, _PROMPTS)
+    on_hand = spread(_places(thing.shape), hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
     size = _FINE * np.array(thing.shape[::-1])
 
     def best(proposals: list[tuple[Mask, float]], wanted: np.ndarray) -> Mask:
@@ -144,14 +136,14 @@ def _segment(
             wanted[m].sum() / np.maximum(wanted, m).sum()
             for m in (p.at(size) for p, _ in proposals)
         ]
-        return proposals[np.argmax(np.multiply(overlaps, [score for _, score in proposals]))][0]
+        return proposals[
+            np.argmax(
+                np.multiply(overlaps, [score * mask.stability**0.25 for mask, score in proposals])
+            )
+        ][0]
 
-    found = best(
-        crop.prompt(on_thing, on_hand, box)
-        + crop.prompt(on_thing, off_thing, box)
-        + crop.prompt(on_thing, on_hand),
-        thing,
-    )
+    proposals = crop.prompt(on_thing[:1], on_hand, box) + crop.prompt(on_thing, on_hand, box)
+    found = best(proposals + crop.prompt(on_thing, on_hand), thing)
     return found, best(crop.prompt(on_hand, on_thing), hand) if len(on_hand) else Mask.empty()
 
 

@@ -7,6 +7,8 @@ from typing import Protocol
 import cv2
 import numpy as np
 
+from orbitwin.geometry.points import farthest_points
+
 SURE = 8.0  # log odds
 
 
@@ -32,6 +34,11 @@ class Mask:
             side.mean() > 0.03 for side in (inside[:, 0], inside[0], inside[:, -1], inside[-1])
         ]
         return bool((reached & (self.window != [[0, 0], [1, 1]]).ravel()).any())
+
+    @property
+    def stability(self) -> float:
+        """Near 1 for a clear edge, and low for a speckled mask."""
+        return float((self.logits > 1).sum() / max((self.logits > -1).sum(), 1))
 
     def logits_at(self, size: np.ndarray) -> np.ndarray:
         """Over the whole frame, at any `size` (width, height)."""
@@ -59,6 +66,12 @@ class Promptable(Protocol):
     ) -> list[tuple[Mask, float]]:
         """Masks, with the IoU that is expected of each: three readings of the points [N, 2], or
         one with a `box` [2, 2]."""
+
+
+def spread(places: np.ndarray, chosen: np.ndarray, merit: np.ndarray, count: int) -> np.ndarray:
+    """Prompts: some of the `chosen` places, far apart, starting with the one of most `merit`."""
+    ranked = places[chosen][np.argsort(-merit[chosen])]
+    return ranked[farthest_points(np.pad(ranked, ((0, 0), (0, 1))), count)]
 
 
 # Takes a picture and a window of it.

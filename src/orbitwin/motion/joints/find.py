@@ -37,8 +37,11 @@ def find_motion(initial: Initial, located: Located, wanted: int | None, seed: in
         found.box,
         None if trajectory.stands else masks,
     )
-    sparse = initial.sparse.moved(found.support_from_world)
+    sparse = initial.sparse.without(located.segmentation.misplaced).moved(found.support_from_world)
     motion = observe_motion(tracks, trajectory, sparse, found, wanted, seed)
+    if motion.root_moves and not sparse.is_given:
+        return motion
+    motion = replace(motion, root_moves=False)
     if motion.parts and not trajectory.stands:
         raise ScanError(
             "A part moves while the object is carried, which can be followed only for a slender "

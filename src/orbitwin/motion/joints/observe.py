@@ -31,6 +31,7 @@ class Motion:
     parts: list[MovingPart]  # what is known of each joint's child
     root_points: np.ndarray  # [N, 3]
     masks: dict[int, Mask] = field(default_factory=dict)  # of all parts, if they were needed
+    root_moves: bool = False  # against the cameras' frame, so they must be found again
 
 
 def observe_motion(
@@ -44,6 +45,8 @@ def observe_motion(
     """`wanted` is the number of joints, if the user gave it."""
     box = found.box
     guesses = find_joints(tracks, box, wanted, seed)
+    if guesses and guesses[0].is_root_motion:
+        return Motion(trajectory, [], found.points, root_moves=trajectory.stands)
     if not guesses and (sparse.is_given or not len(tracks)):
         return Motion(trajectory, [], found.points)
     guesses, cameras, tracks = adjusted_together(tracks, guesses, sparse, box.centre)

@@ -52,7 +52,7 @@ def masks_of_all(located: Located) -> dict[int, Mask]:
     weights, masks = 1.0 * (np.arange(len(points)) < len(found.points)), {}
     for view, frame in enumerate(progress.track(trajectory.frames.tolist(), "masks")):
         sight = Sight.of(points, found.spacing, trajectory.cameras[view], cloud.views.get(frame))
-        masks[view] = sight.segment(located.footage, frame, weights, 0.4)
+        masks[view] = sight.segment(located.footage, frame, weights, weights > 0, 0.4)
     return masks
 
 
