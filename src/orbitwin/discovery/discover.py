@@ -68,7 +68,8 @@ def discover(
     surface = points[chosen]
     if not trajectory.joints:
         surface = np.vstack([surface, missing_points(surface, segmentation, cloud, support)])
-    up = upright(support, cameras) if up is None else up
+    if up is None or (support and support.normal @ up > np.cos(np.radians(30))):
+        up = support.normal if support and up is not None else upright(support, cameras)
     move = frame_around(surface, support.normal if support else up, cameras[0], support)
     surface, others = transform_points(move, surface), transform_points(move, points[~chosen])
     box = Box.around(surface)
