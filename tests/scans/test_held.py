@@ -67,7 +67,7 @@ def test_a_rigid_slender_thing_gets_no_hinge():
     shots = [film.shoot(stage, camera, frame) for frame in range(12)]
     labels = np.array([shot.mask for shot in shots], np.uint8)
     lens = replace(camera, world_from_camera=np.eye(4))
-    assert find_tool(labels, lens, np.arange(12.0)) is None
+    assert find_tool(labels, [shot.image for shot in shots], lens, np.arange(12.0)) is None
 
 
 @pytest.mark.parametrize(

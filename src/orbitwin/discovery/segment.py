@@ -184,7 +184,7 @@ def segment_object(
         else:
             seeds = attached
         seeds &= above
-    for frame in progress.track(sights, "masks"):
+    for frame in progress.track([] if trajectory.joints else sights, "masks"):
         if frame not in prompts.masks and fits.get(frame, 0) < _LEAST_FIT:
             masks[frame] = sights[frame].segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[1])
     votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))

@@ -17,6 +17,7 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.motion.silhouettes.blob_fit import Fitted, adjusted, followed
 from orbitwin.motion.silhouettes.blobs import NOISE, Blobs, Outline, Pose, drawn
 from orbitwin.motion.silhouettes.footprints import TEXELS, footprints, largest_piece
+from orbitwin.motion.silhouettes.relabel import relabel
 from orbitwin.runtime import progress
 from orbitwin.vision.pictures import overlaps
 
@@ -30,21 +31,25 @@ _HINGE_GAIN = 1.5
 _LEAST_BLOBS = 10
 
 
-def find_tool(labels: np.ndarray, camera: Camera, times: np.ndarray) -> Fitted | None:
-    """None unless a slender tool on a hinge explains the outlines. `camera` is a pinhole."""
+def find_tool(
+    labels: np.ndarray, images: Sequence[np.ndarray], camera: Camera, times: np.ndarray
+) -> tuple[Fitted, np.ndarray] | None:
+    """Also gives better labels. None unless a slender tool on a hinge explains the silhouettes.
+    `camera` is a pinhole."""
     holders = labels == HAND
     if (fitted := _searched(labels == OBJECT, holders, camera, times)) is None:
         return None
-    masks = labels == OBJECT
-    outlines = _outlines(masks, holders, camera, [_measured(mask)[0] for mask in masks])
-    fitted = _refined(fitted, masks, holders, outlines, times)
-    outlined = np.array([drawn(fitted.blobs, pose, camera) for pose in fitted.poses])
+    for _ in range(2):
+        outlined = np.array([drawn(fitted.blobs, pose, camera) for pose in fitted.poses])
+        masks = relabel(images, outlined, holders)
+        outlines = _outlines(masks, holders, camera, [_measured(mask)[0] for mask in masks])
+        fitted = _refined(fitted, masks, holders, outlines, times)
     overlap = np.median(overlaps(outlined & ~holders, labels == OBJECT))
     swing = np.ptp(np.quantile(fitted.joint.values, [0.05, 0.95]))
     rigid = _cost(adjusted(_welded(fitted), outlines, times, 15))
     if overlap < _LEAST_OVERLAP or swing < _LEAST_SWING or rigid < _HINGE_GAIN * _cost(fitted):
         return None
-    return fitted
+    return fitted, np.uint8(OBJECT) * masks + np.uint8(HAND) * holders
 
 
 def hinge_errors(fitted: Fitted) -> tuple[float, float]:

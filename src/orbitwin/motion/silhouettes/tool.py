@@ -54,10 +54,7 @@ class Tool:
     def surfaces(
         self, footage: Footage, root_from_tool: np.ndarray, seed: int, descend: Descent
     ) -> list[Triangles]:
-        pinhole = _pinhole(self.lens)
-        images = [
-            pictures.resampled(footage.read(k), self.lens, pinhole) for k in range(len(footage))
-        ]
+        pinhole, images = _pinhole(self.lens), _undistorted(footage, self.lens)
         return [
             Triangles(
                 transform_points(root_from_tool, self._in_first_view(mesh.vertices, k)), mesh.faces
@@ -84,8 +81,13 @@ def follow_tool(footage: Footage, found: Foreground, lens: Camera | None) -> Too
     for kind, masks in (HAND, found.hands), (OBJECT, found.objects):
         for label, mask in zip(labels, masks, strict=True):
             label[pictures.mask_for(mask.at(pinhole.size), lens, pinhole, 0.5)] = kind
-    fitted = find_tool(labels, pinhole, np.array([frame.time for frame in frames]))
-    return Tool(fitted, labels, lens) if fitted else None
+    times = np.array([frame.time for frame in frames])
+    followed = find_tool(labels, _undistorted(footage, lens), pinhole, times)
+    return Tool(*followed, lens) if followed else None
+
+
+def _undistorted(footage: Footage, lens: Camera) -> list[np.ndarray]:
+    return [pictures.resampled(footage.read(k), lens, _pinhole(lens)) for k in range(len(footage))]
 
 
 def _pinhole(lens: Camera) -> Camera:
