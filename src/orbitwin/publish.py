@@ -21,6 +21,7 @@ from orbitwin.options import Options
 from orbitwin.sdf import descent
 from orbitwin.sdf.backend import descent_on
 from orbitwin.settings import Device
+from orbitwin.verify import refuse_if_wrong
 
 _CHECKS = "stereo_agreement", "seen_share", "held_out_psnr", "held_out_correlation"
 
@@ -81,7 +82,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         "silhouette_missing": float(np.median(measures.missing)),
         "silhouette_excess": float(np.median(measures.excess)),
     }
-    measures.refuse_if_wrong()
+    refuse_if_wrong(measures, located, products["texture"])
     report.warnings += measures.warnings(arc_deg, trajectory.stands)
     if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
         report.warnings.append(

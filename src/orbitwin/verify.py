@@ -22,11 +22,13 @@ from orbitwin.vision.masks import Mask
 
 _SIDE = 640  # pixels, at which silhouettes are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
-_MOST_MISSING, _MOST_EXCESS = 0.04, 0.03  # of the silhouette, in the median view
+_MOST_MISSING, _MOST_EXCESS = 0.04, 0.05  # of the silhouette, in the median view
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
 _MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
-_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.4, 0.45
+_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.4, 0.45  # of the pixels with a depth; of all
+_LEAST_FOUND = 0.25  # of the pixels; on a plain object the few depths are mostly reflections
+_SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
 _LEAST_NCC = 0.35  # of the typical frame's
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
@@ -49,41 +51,38 @@ class Measures:
     def lacks_a_part(self) -> bool:
         return self.has_joints and np.quantile(self.missing, 0.75) > _LOST_PART
 
-    def refuse_if_wrong(self) -> None:
+    @property
+    def fault(self) -> str:
+        """Why the model is not to be trusted, if it is not."""
         missing, excess = np.median(self.missing), np.median(self.excess)
-        wrong = max(
-            np.mean(self.missing + self.excess > _WRONG_VIEW + missing + excess)
-            * (not self.has_joints),
-            self.lost_share,
-        )
+        misfits = self.missing + self.excess > _WRONG_VIEW + missing + excess
+        wrong = max(misfits.mean() * (not self.has_joints), self.lost_share)
         if wrong > _MOST_WRONG_VIEWS:
-            raise ScanError(
-                f"{wrong:.0%} of the frames do not show the model where their cameras put it. Film "
-                "one object, keep it still, and go round it in small steps."
+            return (
+                f"{wrong:.0%} of the frames do not show the model where their cameras put it. Keep "
+                "the object still, and go round it in small steps."
             )
         if missing > (_MOST_MISSING_JOINTED if self.has_joints else _MOST_MISSING):
-            raise ScanError(
+            return (
                 f"The model lacks {missing:.0%} of the object that the frames show, as it would if "
                 "a part moved or were clear. A few stickers on that part help."
             )
         if excess > _MOST_EXCESS and not self.has_joints:
-            raise ScanError(
+            return (
                 f"{excess:.0%} of the model lies outside the object that the frames show. Give the "
                 "object room on a patterned surface, or pick it with --point or --masks."
             )
-        if (
-            self.stereo_agreement < _LEAST_AGREEMENT * self.stereo_found
-            and self.stereo_found > 0.25
-        ):
-            raise ScanError(
+        if self.stereo_found > max(self.stereo_agreement / _LEAST_AGREEMENT, _LEAST_FOUND):
+            return (
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
             )
         if self.held_out_correlation < _LEAST_CORRELATION:
-            raise ScanError(
+            return (
                 "The model does not look like the frames kept out of the fit (correlation "
                 f"{self.held_out_correlation:.2f}). Film it again, slowly, in even light."
             )
+        return ""
 
     def warnings(self, arc_deg: float, stands: bool) -> list[str]:
         notes = []
@@ -137,6 +136,32 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         mismatched,
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
+    )
+
+
+def refuse_if_wrong(measures: Measures, located: Located, model: Model) -> None:
+    if measures.fault:
+        raise ScanError(_swap_note(located, model) or measures.fault)
+
+
+def _swap_note(located: Located, model: Model) -> str:
+    """Names the frame from which on the colours in the model's place are others, if there is one."""
+
+    def histogram(view: int) -> np.ndarray:
+        camera = located.trajectory.cameras[view].resized(0.25)
+        image = cv2.resize(located.read(view), camera.size)[model.mask(view, camera)]
+        return np.sqrt(np.bincount(image // 64 @ [16, 4, 1], minlength=64) / max(len(image), 1))
+
+    colours = np.array(list(in_parallel(histogram, range(len(located.trajectory.cameras)))))
+    view = 3 + int(np.linalg.norm(np.diff(colours, axis=0), axis=1)[2:-2].argmax())
+    before, after = colours[:view], colours[view:]
+    spread = np.sqrt((before.var(0).sum() + after.var(0).sum()) / 2)
+    if np.linalg.norm(before.mean(0) - after.mean(0)) < _SWAP * spread:
+        return ""
+    frame = located.footage.keys.frames[located.trajectory.frames[view]]
+    return (
+        f"The frames show another object from {frame.source_name or f'{frame.time:.1f} s'} on. "
+        "Scan each object by itself."
     )
 
 

@@ -12,7 +12,7 @@ import orbitwin
 from orbitwin import api
 from orbitwin.errors import ScanError
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.verify import measure_model
+from orbitwin.verify import measure_model, refuse_if_wrong
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +28,7 @@ def good(robot_scan, robot_video, tmp_path_factory):
 def check(good, trajectory=None, **changes):
     model = replace(good.texture, mesh=replace(good.texture.mesh, **changes))
     trajectory = trajectory or good.refine.trajectory
-    measure_model(good.located, trajectory, good.depth, model).refuse_if_wrong()
+    refuse_if_wrong(measure_model(good.located, trajectory, good.depth, model), good.located, model)
 
 
 def test_the_unspoiled_scan_passes(good):

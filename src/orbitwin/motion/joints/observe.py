@@ -47,7 +47,9 @@ def observe_motion(
     guesses = find_joints(tracks, box, wanted, seed)
     if guesses and guesses[0].is_root_motion:
         return Motion(trajectory, [], found.points, root_moves=trajectory.stands)
-    if not guesses and (sparse.is_given or not len(tracks)):
+    errors = triangulate_static(tracks, box.centre).error
+    # Across large steps the tracks go astray, and would spoil the cameras.
+    if not guesses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):
         return Motion(trajectory, [], found.points)
     guesses, cameras, tracks = adjusted_together(tracks, guesses, sparse, box.centre)
     poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
