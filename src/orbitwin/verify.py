@@ -26,8 +26,8 @@ _MOST_MISSING, _MOST_EXCESS = 0.04, 0.05  # of the silhouette, in the median vie
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
 _MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
-_LEAST_AGREEMENT, _GOOD_AGREEMENT = 0.4, 0.45  # of the pixels with a depth; of all
-_LEAST_FOUND = 0.25  # of the pixels; on a plain object the few depths are mostly reflections
+_GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
+_SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
 _LEAST_NCC = 0.35  # of the typical frame's
@@ -39,7 +39,7 @@ class Measures:
     missing: np.ndarray  # for each view with a mask, the share of it that the model lacks
     excess: np.ndarray  # and the share of the model that lies outside it
     stereo_agreement: float  # share of the object's pixels where stereo confirms the mesh
-    stereo_found: float  # and where it found any surface
+    stereo_conflict: float  # and where it is sure of another depth
     seen_share: float  # of the surface, that some frame shows
     held_out_psnr: float  # decibels, of the model against the frames that were kept out of the fit
     held_out_correlation: float
@@ -72,7 +72,10 @@ class Measures:
                 f"{excess:.0%} of the model lies outside the object that the frames show. Give the "
                 "object room on a patterned surface, or pick it with --point or --masks."
             )
-        if self.stereo_found > max(self.stereo_agreement / _LEAST_AGREEMENT, _LEAST_FOUND):
+        if (
+            self.stereo_conflict > max(self.stereo_agreement, _MOST_CONFLICT)
+            and not self.has_joints
+        ):
             return (
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
@@ -117,22 +120,23 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         view, mesh = crops.views[index], model.in_view(crops.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
         agreeing = np.abs(drawn.depth - view.depth) < _DEPTH_TOLERANCE
-        return [agreeing.sum(), (drawn.covered & (view.depth > 0)).sum(), drawn.covered.sum()]
+        contradicting = drawn.covered & ~agreeing & (view.support >= _SURE_SUPPORT)
+        return [agreeing.sum(), contradicting.sum(), drawn.covered.sum()]
 
-    agreeing, found, covered = np.sum(list(in_parallel(count, range(len(crops.views)))), 0)
+    agreeing, contradicting, covered = np.sum(list(in_parallel(count, range(len(crops.views)))), 0)
     masks = located.by_view(located.segmentation.masks)
     mesh, baked = model.mesh, np.flatnonzero(trajectory.placed)
-    shown = np.isfinite(mesh.likeness)
+    shown = np.isfinite(mesh.ncc)
     kept_out = trajectory.held_out[baked] & shown
     kept_out = kept_out if kept_out.any() else shown
-    mismatched = baked[mesh.likeness < _LEAST_NCC * np.nanmedian(mesh.likeness)]
+    mismatched = baked[mesh.ncc < _LEAST_NCC * np.nanmedian(mesh.ncc)]
     return Measures(
         *compare_silhouettes(model, trajectory.cameras, masks),
         float(agreeing / max(covered, 1)),
-        float(found / max(covered, 1)),
+        float(contradicting / max(covered, 1)),
         mesh.seen_share,
         float(np.median(mesh.psnr[kept_out])),
-        float(np.median(mesh.likeness[kept_out])),
+        float(np.median(mesh.ncc[kept_out])),
         mismatched,
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
@@ -145,7 +149,7 @@ def refuse_if_wrong(measures: Measures, located: Located, model: Model) -> None:
 
 
 def _swap_note(located: Located, model: Model) -> str:
-    """Names the frame from which on the colours in the model's place are others, if there is one."""
+    """Names the frame at which the colours in the model's place change for good, if one does."""
 
     def histogram(view: int) -> np.ndarray:
         camera = located.trajectory.cameras[view].resized(0.25)

@@ -11,7 +11,7 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.sdf import band, grid
-from orbitwin.sdf.completion import hollow_out
+from orbitwin.sdf.completion import guess_insides
 from orbitwin.sdf.fairing import fair
 from orbitwin.sdf.field import Part, SdfGrid
 from orbitwin.sdf.proxy import ProxyMesh
@@ -50,7 +50,7 @@ def scene_of(stage, field, is_plain):
     clouds = [proxy.vertices[proxy.parts == part][::3] for part in range(len(field.bounds))]
     # No frame shows what lies well inside the base.
     clouds[1:] = [cloud[cloud[:, 1] < -0.1] for cloud in clouds[1:]]
-    parts = Part.hung_on(stage.joints, clouds, np.arange(VIEWS), np.ones(VIEWS, bool))
+    parts = Part.from_joints(stage.joints, clouds, np.arange(VIEWS), np.ones(VIEWS, bool))
     ignore = [np.zeros(view.depth.shape, bool) for view in views]
     return Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02, [None] * VIEWS)
 
@@ -112,7 +112,7 @@ def test_only_a_drawer_whose_top_is_dark_and_unconfirmed_becomes_a_tray(
         field,
         lambda p: (np.abs(p[..., 2] - 0.53) < 0.005) & (not is_found),
     )
-    hollow_out(field, scene)
+    guess_insides(field, scene)
     for part in 0, 1:
         assert is_solid(field, part, (0, -0.1, 0.42), (0, -0.1, 0.52)) == [not is_open] * 2
     assert all(is_solid(field, 1, (0, -0.1, 0.33), (0.26, -0.1, 0.42), (0, -0.26, 0.42)))
@@ -133,6 +133,6 @@ def test_a_deep_cavity_behind_a_door_gets_its_corners_and_keeps_its_walls(depth,
     scene = scene_of(
         Stage((BLOCK, door), joints=(hinge,)), field, lambda p: np.abs(p[..., 1] + 0.25) < 0.005
     )
-    hollow_out(field, scene)
+    guess_insides(field, scene)
     assert is_solid(field, 0, (0.2, 0, 0.5), (-0.2, 0, 0.1)) == [not is_open] * 2
     assert all(is_solid(field, 0, (0.285, 0, 0.3), (0, 0, 0.585), (0, 0.23, 0.3)))

@@ -70,7 +70,7 @@ def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
     hypotheses = find_joints(tracks, BOX, None, 0)
     poses = world_from_parts([h.joint for h in hypotheses], VIEWS)
     joints = [
-        h.finished(tracks.seen_from(poses[h.joint.parent]), BOX.centre).joint for h in hypotheses
+        h.finished(tracks.in_frame_of(poses[h.joint.parent]), BOX.centre).joint for h in hypotheses
     ]
 
     assert [(j.kind, j.parent) for j in joints] == [(j.kind, j.parent) for j in stage.joints]
@@ -144,7 +144,7 @@ def test_a_drawer_and_a_lid_are_found_and_their_three_parts_fitted():
         for shape, cloud, pose in zip(stage.shapes, clouds, true_poses[:, frame], strict=True):
             points = transform_points(np.linalg.inv(pose), views[-1].points().reshape(-1, 3)[::7])
             cloud.extend(points[np.abs(shape.distance(points)) < 0.003])
-    parts = Part.hung_on(joints, list(map(np.array, clouds)), frames, np.ones(VIEWS, bool))
+    parts = Part.from_joints(joints, list(map(np.array, clouds)), frames, np.ones(VIEWS, bool))
     ignore = [np.zeros(view.depth.shape, bool) for view in views]
     scene = Scene(views, ignore, parts, views, True, np.zeros((0, 3)), 0.02, [None] * len(views))
     field, bones = fit_surface(Backdrop.of(scene, rng), FitSettings(80, (60,)), 0)

@@ -9,14 +9,14 @@ from orbitwin.apps.synthetic import film, scenes
 from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint
-from orbitwin.geometry.raster import outline
+from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints.occluders import find_occluders
 from orbitwin.motion.silhouettes.plain import find_plain_part
 from orbitwin.motion.silhouettes.residual import SilhouetteResidual
 from orbitwin.sdf import band
 from orbitwin.sdf.field import Part, SdfGrid
-from orbitwin.sdf.ownership import share_out, surface_points
+from orbitwin.sdf.ownership import resolve_overlaps, surface_points
 from orbitwin.sdf.proxy import ProxyMesh
 from orbitwin.sdf.skinning import Bone, fit_bones, geodesic_assignment, skin_weights
 from orbitwin.vision.features import FeatureMap
@@ -45,7 +45,7 @@ def test_a_plain_lid_is_found_from_its_outlines():
     chest, cameras = scenes.chest_on_table(32), film.walk_round(32, (160, 120), distortion=0)
     masks = np.array([film.shoot(chest, camera, k).mask for k, camera in enumerate(cameras)])
     still = np.random.default_rng(0).uniform((-0.39, -0.27, 0), (0.39, 0.27, 0.4), (20_000, 3))
-    moving = masks & ~np.array([outline(still, camera, 0.01, 0) for camera in cameras])
+    moving = masks & ~np.array([silhouette(still, camera, 0.01, 0) for camera in cameras])
     residual = SilhouetteResidual(
         cameras, masks, moving, moving, np.zeros(masks.shape, np.float32), still, still
     )
@@ -66,10 +66,10 @@ def test_the_bones_give_an_overlap_to_the_part_that_stereo_found_there(rng):
         replace(BODY, centre=(0, 0, 0.22), half_size=(0.3, 0.2, 0.21)),
         replace(LID, centre=(0, 0, 0.38), half_size=(0.28, 0.18, 0.07)),
     )
-    parts = Part.hung_on([HINGE], clouds, np.arange(8), np.ones(8, bool))
+    parts = Part.from_joints([HINGE], clouds, np.arange(8), np.ones(8, bool))
 
     bones = fit_bones(parts, surface_points(field), 0.015, rng)
-    share_out(field, parts, bones)
+    resolve_overlaps(field, parts, bones)
 
     proxy = ProxyMesh.of(field)
     body, lid = (proxy.vertices[proxy.parts == part] for part in range(2))

@@ -14,7 +14,7 @@ from orbitwin.discovery.planes import find_support
 from orbitwin.discovery.saliency import Saliency, grow, is_dense, need_points, tucked_under
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.raster import outline, splat
+from orbitwin.geometry.raster import silhouette, splat
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime import progress
@@ -78,7 +78,7 @@ class Sight:
         """[N] each: the points in view that are the object's, and those that are not."""
         on, camera = weights > 0, self.camera
         front = self.projection.visible(splat(self.points[on], camera, self.voxel), 3 * self.voxel)
-        covered = self.projection.sample(outline(self.points[on], camera, self.voxel, 0.5))
+        covered = self.projection.sample(silhouette(self.points[on], camera, self.voxel, 0.5))
         return on & front & ~(np.abs(self.beyond) > 3), ~covered & (np.abs(self.beyond) < 2)
 
     def fit(self, mask: Mask, weights: np.ndarray, sides: tuple[np.ndarray, np.ndarray]) -> float:
@@ -91,7 +91,7 @@ class Sight:
         """IoU of the mask and the `chosen` points' silhouette."""
         inside, drawn = (
             mask.at(self.camera.size),
-            outline(self.points[chosen], self.camera, self.voxel, 0),
+            silhouette(self.points[chosen], self.camera, self.voxel, 0),
         )
         return float((inside & drawn).sum() / max((inside | drawn).sum(), 1))
 
@@ -108,7 +108,7 @@ class Sight:
             np.quantile(places[among & self.projection.in_frame], [0.002, 0.998], 0)
             for among in (sure, possible)[: 1 + (possible != sure).any()]
         ]
-        covered = outline(self.points[on], self.camera, self.voxel, 0).astype(np.uint8)
+        covered = silhouette(self.points[on], self.camera, self.voxel, 0).astype(np.uint8)
         merit = weights * self.projection.sample(cv2.distanceTransform(covered, cv2.DIST_L2, 3))
         inside = spread(places, on & (merit >= np.quantile(merit[on], 0.6)), merit, _PROMPTS)
         sides = on, self.sides(possible)[1]

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from orbitwin.discovery.planes import Plane
 from orbitwin.discovery.segment import Segmentation
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.raster import outline
+from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.visibility import Projection
 from orbitwin.vision.fusion import Cloud
 
@@ -41,7 +41,7 @@ def missing_points(
     cells = cells[np.argsort(KDTree(points).query(cells)[0])]
     wanted = np.zeros(len(cells), int)
     for camera, mask in views if len(cells) else ():
-        bare = mask & ~outline(points, camera, cloud.voxel, 0.5)
+        bare = mask & ~silhouette(points, camera, cloud.voxel, 0.5)
         seen = Projection.of(cells, camera)
         on_bare = np.flatnonzero(seen.in_frame & seen.sample(bare))
         width = step * camera.focal[0] / np.median(np.abs(seen.depth))

@@ -44,7 +44,7 @@ def rasterise(
     return raster
 
 
-def outline(points: np.ndarray, camera: Camera, voxel: float, margin: float) -> np.ndarray:
+def silhouette(points: np.ndarray, camera: Camera, voxel: float, margin: float) -> np.ndarray:
     """The silhouette of voxels at `points`, dilated by `margin` voxels."""
     seen, covered = Projection.of(points, camera), np.zeros(camera.shape, np.uint8)
     if not seen.in_frame.any():

@@ -42,7 +42,7 @@ class TexturedMesh:
     texture: np.ndarray  # [S, S, 3], sRGB bytes
     seen_share: float  # of the surface's area, that some frame shows
     # [V]: each frame's NCC with the colours that the frames agree on; NaN if hidden
-    likeness: np.ndarray
+    ncc: np.ndarray
     psnr: np.ndarray  # [V]: the same in decibels, allowing for its exposure
 
 
@@ -79,7 +79,7 @@ def bake(
     colours, merits = (np.array(column) for column in zip(*observed, strict=True))
     gains, consensus, weights = _find_consensus(colours, merits * ~held_out[:, None])
     seen = np.count_nonzero(weights, axis=0) > 0
-    likeness = _ncc(colours.mean(2), consensus.mean(1), merits * seen)
+    ncc = _ncc(colours.mean(2), consensus.mean(1), merits * seen)
     # By place and by normal, or the back of a wall would take the colour of its other side.
     keys = np.hstack([vertices, 0.1 * mesh.scale * normals])
     nearest_seen = KDTree(keys[seen]).query(keys[~seen], 16, eps=0.5)[1]
@@ -123,7 +123,7 @@ def bake(
         uv,
         texture,
         seen_share,
-        likeness,
+        ncc,
         _psnr(colours, consensus, merits * seen),
     )
 

@@ -56,7 +56,7 @@ class Tracks:
     def direction_in(self, view: int, chosen: np.ndarray) -> np.ndarray:
         return self.directions[self.starts[chosen] + view - self.first[chosen]]
 
-    def seen_from(self, world_from_part: np.ndarray) -> "Tracks":
+    def in_frame_of(self, world_from_part: np.ndarray) -> "Tracks":
         """The same rays in the frame of a part with these poses [V, 4, 4]."""
         part_from_world = np.linalg.inv(world_from_part)
         directions = np.einsum("oij,oj->oi", part_from_world[self.views, :3, :3], self.directions)

@@ -49,4 +49,4 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
 
 def _parts(motion: Motion, views: np.ndarray) -> list[Part]:
     clouds = [motion.root_points, *(part.points for part in motion.parts)]
-    return Part.hung_on(motion.trajectory.joints, clouds, views, motion.trajectory.placed)
+    return Part.from_joints(motion.trajectory.joints, clouds, views, motion.trajectory.placed)

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.raster import outline
+from orbitwin.geometry.raster import silhouette
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.background import fit_background
 from orbitwin.sdf.field import swept_points
@@ -32,7 +32,9 @@ class Backdrop:
         swept = swept_points(scene.parts)
         if not scene.wide_views:
             return Backdrop(scene, depths_off_ground(scene), Box.around(swept), [])
-        hidden = [outline(swept, view.depth_camera, scene.spacing, 2) for view in scene.wide_views]
+        hidden = [
+            silhouette(swept, view.depth_camera, scene.spacing, 2) for view in scene.wide_views
+        ]
         background = fit_background(scene.wide_views, hidden, Box.around(swept), rng)
         drawn = in_parallel(
             lambda view: background.picture(view.camera.resized(1 / 8)), scene.views
@@ -66,27 +68,31 @@ class Backdrop:
         side = min(_GROUND_TEXELS, 2 * REACH * self.box.diagonal / self.pixel)
         return fit_ground(images, cameras, weights, self.box, int(side) // shrink)
 
-    def guesses(self, index: int, covered: np.ndarray, ground: Ground | None) -> list[np.ndarray]:
+    def predictions(
+        self, index: int, covered: np.ndarray, ground: Ground | None
+    ) -> list[np.ndarray]:
         """Pictures [H/2, W/2, 4] of a view without the object; channel 3 is 1 where known."""
         view = self.scene.views[index]
         size, small = view.depth_camera.size, view.small_image()
         known = ~(covered | self.scene.ignore[index])
         everywhere = np.ones(known.shape, np.float32)
-        guesses = [
+        predictions = [
             np.dstack([cv2.resize(own, size), everywhere])
             for own in self.backgrounds[index : index + 1]
         ]
         if ground:
-            guesses.append(ground.picture(view.depth_camera))
+            predictions.append(ground.picture(view.depth_camera))
         # The backdrop lacks gloss and exposure: what it misses round the object goes inwards.
-        for guess in guesses:
-            weight = (known * guess[..., 3])[..., None]
-            sums = pictures.shrunk(np.dstack([(small - guess[..., :3]) * weight, weight]), 4)
-            guess[..., :3] += cv2.resize(pictures.filled(sums[..., :3], sums[..., 3]), size)
-        return guesses
+        for prediction in predictions:
+            weight = (known * prediction[..., 3])[..., None]
+            sums = pictures.shrunk(np.dstack([(small - prediction[..., :3]) * weight, weight]), 4)
+            prediction[..., :3] += cv2.resize(pictures.filled(sums[..., :3], sums[..., 3]), size)
+        return predictions
 
 
-def unlike_nearest(guesses: list[np.ndarray], colour: np.ndarray) -> np.ndarray:
-    """The squared distance from `colour` [..., 3] to the nearest of the `guesses` [..., 4]."""
-    differences = [(guess[..., :3] - colour, guess[..., 3] < 0.99) for guess in guesses]
+def unlike_nearest(predictions: list[np.ndarray], colour: np.ndarray) -> np.ndarray:
+    """The squared distance from `colour` [..., 3] to the nearest of the `predictions` [..., 4]."""
+    differences = [
+        (prediction[..., :3] - colour, prediction[..., 3] < 0.99) for prediction in predictions
+    ]
     return np.min([np.einsum("...c,...c", d, d) + unknown for d, unknown in differences], axis=0)

@@ -100,7 +100,7 @@ def _votes(
         # The nearest depth round each pixel, so that a thin thing is not carved by its edges.
         known = np.where(own.depth > 0, np.minimum(own.depth, 1e6), 1e9).astype(np.float32)
         nearest = cv2.erode(known, np.ones((3, 3))) * (own.depth > 0)
-        seen = nearest, own.votes, own.is_own, view.image
+        seen = nearest, own.votes, own.is_unoccupied, view.image
         in_ranges(_vote, len(places), places, projection, *seen, _NEAR * voxel, votes)
     return votes
 
@@ -136,7 +136,7 @@ def _vote(
     projection: np.ndarray,
     depth: np.ndarray,
     weights: np.ndarray,
-    is_own: np.ndarray,
+    is_unoccupied: np.ndarray,
     image: np.ndarray,
     near: float,
     votes: np.ndarray,
@@ -156,7 +156,7 @@ def _vote(
         found = depth[int(v), int(u)]
         votes[n, 0] += 1
         votes[n, 1] += (found > w) * weights[int(v), int(u)]
-        if not is_own[int(v), int(u)]:
+        if not is_unoccupied[int(v), int(u)]:
             continue
         votes[n, 2] += found > 0 and w - near < found <= w
         weight = 1.0 if abs(found - w) < near else 0.05 if found == 0 else 0.002

@@ -54,7 +54,7 @@ class _Block:
         distance[:] = sign * np.maximum(sign * distance, band.WIDTH * (2 * share - 1))
 
 
-def hollow_out(field: SdfGrid, scene: Scene) -> None:
+def guess_insides(field: SdfGrid, scene: Scene) -> None:
     if not (shut := shut_poses(scene)):
         return
     proxy = ProxyMesh.of(field)

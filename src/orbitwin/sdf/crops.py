@@ -12,7 +12,7 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.field import Part, swept_points
-from orbitwin.sdf.part_depth import depth_on_part, merged, with_recesses
+from orbitwin.sdf.part_depth import depth_on_part, fill_recesses, merged
 from orbitwin.settings import ViewSettings
 from orbitwin.vision import pictures
 from orbitwin.vision.stereo import DepthView, measure_depth
@@ -67,7 +67,7 @@ def crop_views(
         depth_on_part(part.points, part.world_from_part[chosen], own[chosen], views, seed)
         for part, own in zip(parts[1:], segments, strict=True)
     ]
-    return Crops(chosen, *merged(with_recesses(views, box.centre, seed), rivals))
+    return Crops(chosen, *merged(fill_recesses(views, box.centre, seed), rivals))
 
 
 def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:

@@ -28,7 +28,7 @@ class Part:
     inwards: np.ndarray | None = None  # [3]: a slider's direction into its parent
 
     @staticmethod
-    def hung_on(
+    def from_joints(
         joints: Sequence[Joint], clouds: Sequence[np.ndarray], views: np.ndarray, known: np.ndarray
     ) -> list["Part"]:
         """With poses in the `views`, and paths through the frames whose values are `known`."""

@@ -9,13 +9,13 @@ from orbitwin.runtime import progress
 from orbitwin.sdf import band, descent, neus
 from orbitwin.sdf.backdrop import Backdrop
 from orbitwin.sdf.carving import carve
-from orbitwin.sdf.completion import hollow_out
+from orbitwin.sdf.completion import guess_insides
 from orbitwin.sdf.descent import STEPS_PER_BAND, Descent, Evidence, Parameters, Schedule, Step
 from orbitwin.sdf.fairing import fair
 from orbitwin.sdf.field import SdfGrid, check_surface
 from orbitwin.sdf.grid import Adam
 from orbitwin.sdf.minimal_surface import doubtful_cells, retract_unseen
-from orbitwin.sdf.ownership import share_out, surface_points
+from orbitwin.sdf.ownership import resolve_overlaps, surface_points
 from orbitwin.sdf.rays import make_rays
 from orbitwin.sdf.scene import Scene
 from orbitwin.sdf.skinning import Bone, fit_bones
@@ -40,7 +40,7 @@ def fit_surface(
         field = field.doubled() if level else field
         _fit_level(field, backdrop, speculars, gains, level, steps, rng, descend)
         fair(field, scene)
-    hollow_out(field, scene)
+    guess_insides(field, scene)
     return field, _skinned(field, scene, rng)
 
 
@@ -58,7 +58,7 @@ def _skinned(field: SdfGrid, scene: Scene, rng: np.random.Generator) -> list[Bon
     if len(scene.parts) == 1:
         return []
     bones = fit_bones(scene.parts, surface_points(field), scene.spacing, rng)
-    share_out(field, scene.parts, bones)
+    resolve_overlaps(field, scene.parts, bones)
     return bones
 
 

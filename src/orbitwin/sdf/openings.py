@@ -27,7 +27,7 @@ class FreeSpaceVotes:
 
     depth: np.ndarray  # infinite on the ground, 0 where unknown
     votes: np.ndarray  # that the space before it is empty
-    is_own: np.ndarray  # no other part stands there
+    is_unoccupied: np.ndarray  # no other part stands there
 
 
 def free_space_votes(scene: Scene, part: int, depths: list[np.ndarray]) -> list[FreeSpaceVotes]:
@@ -56,13 +56,15 @@ def shut_poses(scene: Scene) -> dict[int, np.ndarray]:
 
 
 def _view_votes(scene: Scene, part: int, view: int, depth: np.ndarray) -> FreeSpaceVotes:
-    camera, is_own = scene.views[view].depth_camera, np.ones(depth.shape, bool)
+    camera, is_unoccupied = scene.views[view].depth_camera, np.ones(depth.shape, bool)
     for index, other in enumerate(scene.parts[1:], 1):
         if index != part:
             placed = transform_points(other.world_from_part[view], other.points)
-            is_own &= ~(np.abs(splat(placed, camera, scene.spacing) - depth) < 3 * scene.spacing)
+            is_unoccupied &= ~(
+                np.abs(splat(placed, camera, scene.spacing) - depth) < 3 * scene.spacing
+            )
     votes = np.minimum(scene.views[view].support / np.float32(_FULL_SUPPORT), 1)
-    return FreeSpaceVotes(depth.copy(), votes, is_own)
+    return FreeSpaceVotes(depth.copy(), votes, is_unoccupied)
 
 
 def _fill_opening(
@@ -71,7 +73,9 @@ def _fill_opening(
     """Spread the deep depths over the opening that the shut `door` covers, within the `walls`."""
     camera, depth = scene.views[view].depth_camera, seen.depth
     level = splat(door, camera, scene.spacing)
-    opening = ndimage.binary_erosion(level < 1e6, iterations=3) & seen.is_own & ~scene.ignore[view]
+    opening = (
+        ndimage.binary_erosion(level < 1e6, iterations=3) & seen.is_unoccupied & ~scene.ignore[view]
+    )
     deep = opening & (depth > level + DEEP * scene.spacing) & np.isfinite(depth)
     if deep.sum() > max(0.3 * (opening & (depth > level - scene.spacing)).sum(), 20):
         distance, nearest = ndimage.distance_transform_edt(~deep, return_indices=True)

@@ -26,7 +26,7 @@ def surface_points(field: SdfGrid) -> list[np.ndarray]:
     ]
 
 
-def share_out(field: SdfGrid, parts: Sequence[Part], bones: Sequence[Bone]) -> None:
+def resolve_overlaps(field: SdfGrid, parts: Sequence[Part], bones: Sequence[Bone]) -> None:
     """Cut from each part what another part sweeps with a better claim."""
     claims, last_cell = _claims(field, bones), np.array(field.values.shape[:3]) - 2
 

@@ -52,7 +52,7 @@ def _match_in(box: Box, part_from_world: np.ndarray, views: list[DepthView], see
         view.depth[window], view.support[window] = found.depth * near, found.support * near
 
 
-def with_recesses(views: list[DepthView], target: np.ndarray, seed: int) -> list[DepthView]:
+def fill_recesses(views: list[DepthView], target: np.ndarray, seed: int) -> list[DepthView]:
     """Fill gaps by narrow-baseline stereo on brightened pictures: what shows through an opening
     is dark, and shared only by the nearest frames."""
     lifted = np.round(255 * np.linspace(0, 1, 256) ** 0.5).astype(np.uint8)

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.raster import outline
+from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf import neus
@@ -51,7 +51,7 @@ def make_rays(
             for pose, own in zip(grid_from_world[view], owned, strict=True)
         ]
         points, small = np.concatenate(placed), cameras[view].resized(1 / neus.TILE)
-        covered = outline(points, views[view].depth_camera, field.voxel, 1)
+        covered = silhouette(points, views[view].depth_camera, field.voxel, 1)
         return covered, _nearest_places(points[::5], small, field.voxel)
 
     covered, places = zip(*in_parallel(cover, range(len(views))), strict=True)
@@ -103,10 +103,12 @@ def _tiles(
     rows, columns = neus.TILE * top[:, None] + down, neus.TILE * left[:, None] + across
     wholes, halves = rows * size[0] + columns, rows // grow * depth.shape[1] + columns // grow
     colour = _at(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
-    guesses = [_at(cv2.resize(g, size), wholes) for g in backdrop.guesses(index, covered, ground)]
+    predictions = [
+        _at(cv2.resize(g, size), wholes) for g in backdrop.predictions(index, covered, ground)
+    ]
     mask, has_background = backdrop.scene.masks[index], bool(backdrop.scene.wide_views)
-    miss = (
-        neus.colour_cost(unlike_nearest(guesses, colour))
+    background_cost = (
+        neus.colour_cost(unlike_nearest(predictions, colour))
         if has_background
         else np.ones(wholes.shape, np.float32)
     )
@@ -119,13 +121,13 @@ def _tiles(
     found = np.where(np.abs(smooth - found) < 2 * voxel, smooth, found)
     trust = DEPTH_TRUST[support] * (found > 0)
     box_depths = camera.project(box.grown(BOX_MARGIN * box.diagonal).corners)[1]
-    miss += _DEPTH_CLAIM * trust * (found < box_depths.max())
+    background_cost += _DEPTH_CLAIM * trust * (found < box_depths.max())
     if mask is not None:
         # SAM fills gaps and loses thin things, so its word yields to stereo's.
         soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), _MASK_BLUR[has_background])
         side, is_behind = 2 * _at(cv2.resize(soft, size), wholes) - 1, found > box_depths.max()
         doubt = np.minimum(trust, 1) * ((side > 0) == is_behind) * has_background
-        miss += _MASK_WEIGHT[has_background] * side * (1 - doubt)
+        background_cost += _MASK_WEIGHT[has_background] * side * (1 - doubt)
     far = _at(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
     occluded = (found > 0) & (found < box_depths.min())
     ignored = _at(backdrop.scene.ignore[index], halves)
@@ -133,16 +135,19 @@ def _tiles(
     noise = _DEPTH_NOISE[support] * np.float32(backdrop.pixel / voxel)
     # What looks like the backdrop is no highlight, but a place where the surface must go.
     weight = 1 - _MUTED * _at(specular.highlight, halves) * np.clip(
-        2 * (miss - _LIKE_BACKDROP), 0, 1
+        2 * (background_cost - _LIKE_BACKDROP), 0, 1
     )
     if not has_background:
         weight = weight * (mask is not None)
         # No frame shows a finger's place to be empty, so a hand counts faintly as background.
         far, weight = np.where(ignored, np.inf, far), np.where(ignored, _HELD_WEIGHT, weight)
-        miss, trust = np.where(ignored, 1 - _MASK_WEIGHT[0], miss), trust * ~ignored
+        background_cost, trust = (
+            np.where(ignored, 1 - _MASK_WEIGHT[0], background_cost),
+            trust * ~ignored,
+        )
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
     noises = noise * (1 + _BULGE_NOISE * _at(specular.bulge, halves)), noise
-    pixels = np.dstack([colour, miss, *distances, weight, *noises])
+    pixels = np.dstack([colour, background_cost, *distances, weight, *noises])
     tiles = np.column_stack([np.full(len(top), index), neus.TILE * left, neus.TILE * top])
     return tiles.astype(np.int32), pixels.astype(np.float32, copy=False)
 

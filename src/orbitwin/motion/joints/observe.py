@@ -44,34 +44,34 @@ def observe_motion(
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
     box = found.box
-    guesses = find_joints(tracks, box, wanted, seed)
-    if guesses and guesses[0].is_root_motion:
+    hypotheses = find_joints(tracks, box, wanted, seed)
+    if hypotheses and hypotheses[0].is_root_motion:
         return Motion(trajectory, [], found.points, root_moves=trajectory.stands)
     errors = triangulate_static(tracks, box.centre).error
     # Across large steps the tracks go astray, and would spoil the cameras.
-    if not guesses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):
+    if not hypotheses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):
         return Motion(trajectory, [], found.points)
-    guesses, cameras, tracks = adjusted_together(tracks, guesses, sparse, box.centre)
-    poses = world_from_parts([guess.joint for guess in guesses], len(cameras))
-    parts = [g.finished(tracks.seen_from(poses[g.joint.parent]), box.centre) for g in guesses]
+    hypotheses, cameras, tracks = adjust_together(tracks, hypotheses, sparse, box.centre)
+    poses = world_from_parts([hypothesis.joint for hypothesis in hypotheses], len(cameras))
+    parts = [g.finished(tracks.in_frame_of(poses[g.joint.parent]), box.centre) for g in hypotheses]
     trajectory = replace(trajectory, cameras=cameras, joints=[part.joint for part in parts])
     return Motion(trajectory, parts, found.points)
 
 
-def adjusted_together(
-    tracks: Tracks, guesses: list[Hypothesis], solution: Solution, centre: np.ndarray
+def adjust_together(
+    tracks: Tracks, hypotheses: list[Hypothesis], solution: Solution, centre: np.ndarray
 ) -> tuple[list[Hypothesis], list[Camera], Tracks]:
     """The features that placed the cameras take part too: they close loops, as no track does."""
-    cameras, joints = solution.cameras, [guess.joint for guess in guesses]
+    cameras, joints = solution.cameras, [hypothesis.joint for hypothesis in hypotheses]
     poses = np.array([camera.world_from_camera for camera in cameras])
-    frames = [tracks.seen_from(pose) for pose in world_from_parts(joints, len(cameras))]
+    frames = [tracks.in_frame_of(pose) for pose in world_from_parts(joints, len(cameras))]
     at_rest = triangulate_static(tracks, centre)
     still = np.flatnonzero(at_rest.error < NOISE)
     still = still[np.argsort(-at_rest.count[still], kind="stable")[:_MOST_STILL_TRACKS]]
-    groups = [still, *(guess.inliers for guess in guesses)]
+    groups = [still, *(hypothesis.inliers for hypothesis in hypotheses)]
     points = [
         at_rest.points[still],
-        *(g.explained(frames[g.joint.parent], centre).points for g in guesses),
+        *(g.explained(frames[g.joint.parent], centre).points for g in hypotheses),
         solution.points,
     ]
     rows, owners = tracks.observations(np.concatenate(groups))
@@ -94,7 +94,7 @@ def adjusted_together(
     )
     directions = np.einsum("oij,oj->oi", poses[tracks.views, :3, :3], local)
     return (
-        [replace(g, joint=joint) for g, joint in zip(guesses, bundle.joints, strict=True)],
+        [replace(g, joint=joint) for g, joint in zip(hypotheses, bundle.joints, strict=True)],
         bundle.cameras(cameras),
         replace(tracks, directions=directions, centres=poses[:, :3, 3].copy()),
     )

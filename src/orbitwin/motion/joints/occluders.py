@@ -18,7 +18,8 @@ from orbitwin.geometry.points import evenly, median_of_known
 from orbitwin.geometry.transforms import unit
 from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime.threads import in_parallel
-from orbitwin.sdf.proxy import ProxyMesh, exposure
+from orbitwin.sdf.proxy import ProxyMesh
+from orbitwin.vision.exposure import exposure_gain
 from orbitwin.vision.features import FeatureMap
 
 _SIDE = 480
@@ -61,7 +62,7 @@ def find_occluders(
         (image, features), (colour, own) = (np.dsplit(a, [3]) for a in (appearance(view), expected))
         foreign = known & ((unit(features) * unit(own)).sum(-1) < _LEAST_COSINE)
         foreign &= cv2.resize(look.reaching_in.astype(np.float32), camera.size) > 0.5
-        difference = exposure(image, colour, known & ~foreign) * colour - image
+        difference = exposure_gain(image, colour, known & ~foreign) * colour - image
         odd = known & (np.linalg.norm(difference, axis=-1) > _ODD_COLOUR)
         return _around(foreign, odd, drawn.covered, camera.size[0] / look.features.shape[1])
 

@@ -10,7 +10,7 @@ import numpy as np
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
 from orbitwin.geometry.kinematics import Joint, MovingPart, starting_at_zero, world_from_parts
-from orbitwin.geometry.raster import outline
+from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion
@@ -43,7 +43,7 @@ class Posing:
 
 
 def refine_poses(
-    located: Located, motion: Motion, close: Crops, scene: Scene, device: Device, seed: int
+    located: Located, motion: Motion, crops: Crops, scene: Scene, device: Device, seed: int
 ) -> Posing:
     trajectory, moving, found = motion.trajectory, motion.parts, located.found
     if not (moving and trajectory.stands):  # render and compare needs a joint, and a background
@@ -54,24 +54,24 @@ def refine_poses(
         return Posing(trajectory, [part.points for part in scene.parts], occluders)
     frames = progress.track(trajectory.frames.tolist(), "features")
     tokens = [located.footage.describe(frame).tokens for frame in frames]
-    looks, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
-    joints, views = [part.joint for part in moving], len(looks)
+    features, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
+    joints, views = [part.joint for part in moving], len(features)
     sure, tracked = np.ones((len(joints) + 1, views), bool), [part.is_tracked for part in moving]
     for index, part in enumerate(moving, 1):
         sure[index] = sure[part.joint.parent] & ((part.segments == 0) | (not part.is_tracked))
     clouds, doubt = (
-        part_clouds(scene, close, joints, tracked, sure, looks),
+        part_clouds(scene, crops, joints, tracked, sure, features),
         np.zeros((len(joints), views), bool),
     )
     for _ in range(1 if all(tracked) else _PLAIN_ROUNDS):
-        first = replace(scene, parts=Part.hung_on(joints, clouds, close.chosen, sure[0]))
-        first = replace(first, ignore=_wherever_unsure(first, sure[:, close.chosen]))
+        first = replace(scene, parts=Part.from_joints(joints, clouds, crops.chosen, sure[0]))
+        first = replace(first, ignore=_wherever_unsure(first, sure[:, crops.chosen]))
         backdrop = Backdrop.of(first, np.random.default_rng(seed))
         proxy = ProxyMesh.of(fit_surface(backdrop, _PROXY, seed, descend)[0])
         comparison = Comparison.of(proxy, seen_vertices(proxy, first), backdrop)
         for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
             joints[index], doubt[index] = _compared(
-                comparison, joints, index, moving[index], close.chosen
+                comparison, joints, index, moving[index], crops.chosen
             )
     trusted = doubt.sum(0) == 0
     if trusted.mean() < _LEAST_TRUSTED:
@@ -82,25 +82,25 @@ def refine_poses(
         sure[index + 1] = sure[joints[index].parent] & ~doubt[index]
     poses, clouds = (
         world_from_parts(joints, views),
-        part_clouds(scene, close, joints, tracked, sure, looks),
+        part_clouds(scene, crops, joints, tracked, sure, features),
     )
     return Posing(
         replace(trajectory, joints=starting_at_zero(joints), placed=trusted),
         [transform_points(*pair) for pair in zip(poses[:, 0], clouds, strict=True)],
-        find_occluders(proxy, poses, looks, located.read),
+        find_occluders(proxy, poses, features, located.read),
     )
 
 
-def posed_scene(scene: Scene, close: Crops, posing: Posing) -> Scene:
+def posed_scene(scene: Scene, crops: Crops, posing: Posing) -> Scene:
     """What the final fit is given: the views that are placed and not held out, less occluders."""
     trajectory, cameras = posing.trajectory, posing.trajectory.cameras
-    kept = np.flatnonzero((trajectory.placed & ~trajectory.held_out)[close.chosen]).tolist()
-    views, frames = [close.views[k] for k in kept], close.chosen[kept]
+    kept = np.flatnonzero((trajectory.placed & ~trajectory.held_out)[crops.chosen]).tolist()
+    views, frames = [crops.views[k] for k in kept], crops.chosen[kept]
     ignore = [
         pictures.mask_for(posing.occluders[frame], cameras[frame], view.depth_camera)
         for frame, view in zip(frames, views, strict=True)
     ]
-    parts = Part.hung_on(trajectory.joints, posing.clouds, frames, trajectory.placed)
+    parts = Part.from_joints(trajectory.joints, posing.clouds, frames, trajectory.placed)
     return replace(
         scene, views=views, ignore=ignore, parts=parts, masks=[scene.masks[k] for k in kept]
     )
@@ -112,7 +112,7 @@ def _compared(
     """Joint `index` as the `chosen` frames show it, and the frames that contradict it."""
     joint, in_views = joints[index], [replace(own, values=own.values[chosen]) for own in joints]
     if not part.is_tracked:
-        in_views[index] = comparison.realigned(in_views, index)
+        in_views[index] = comparison.refine_axis(in_views, index)
         joint = replace(in_views[index], values=joint.values)
     shifts, against = comparison.placed(in_views, index, part.segments[chosen], part.is_tracked)
     doubt = np.interp(np.arange(len(joint.values)), chosen, against) > 0.5
@@ -126,7 +126,7 @@ def _wherever_unsure(scene: Scene, sure: np.ndarray) -> list[np.ndarray]:
         points = part.points[:: len(part.points) // 400 + 1]
         swept = np.concatenate([transform_points(pose, points) for pose in part.path[::3]])
         for view in np.flatnonzero(~known):
-            ignore[view] |= outline(swept, scene.views[view].depth_camera, scene.spacing, 2.5)
+            ignore[view] |= silhouette(swept, scene.views[view].depth_camera, scene.spacing, 2.5)
     return ignore
 
 

@@ -64,7 +64,7 @@ class Comparison:
         def background_cost(index: int) -> np.ndarray:
             view = scene.views[index]
             squared_error = unlike_nearest(
-                backdrop.guesses(index, covered[index], ground), view.small_image()
+                backdrop.predictions(index, covered[index], ground), view.small_image()
             )
             points = view.points()
             near = backdrop.box.grown(0.1).contains(points)
@@ -107,7 +107,7 @@ class Comparison:
         against, area = (table[best, views, path] for table in (against, area))
         return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
 
-    def realigned(self, joints: Sequence[Joint], index: int) -> Joint:
+    def refine_axis(self, joints: Sequence[Joint], index: int) -> Joint:
         """The hinge whose axis, with the best nearby value in each view, costs least."""
         joint, score = joints[index], self._scorer(joints, index, np.zeros(1))
         across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)

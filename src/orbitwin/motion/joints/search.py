@@ -37,7 +37,9 @@ def find_joints(tracks: Tracks, box: Box, wanted: int | None, seed: int) -> list
     rng, views, found = np.random.default_rng(seed), len(tracks.centres), list[Hypothesis]()
     known = triangulate_static(tracks, box.centre)  # its errors are the least over the known parts
     for _ in progress.track(range(MAX_PARTS - 1), "looking for joints"):
-        in_parts = [tracks.seen_from(p) for p in world_from_parts([h.joint for h in found], views)]
+        in_parts = [
+            tracks.in_frame_of(p) for p in world_from_parts([h.joint for h in found], views)
+        ]
         is_wanted = len(found) < (wanted or 0)
         least = max([_LEAST_GAIN, *(_LEAST_SHARE * h.gain for h in found)])
         best = _best_on_any_part(

@@ -12,7 +12,7 @@ from orbitwin.discovery.segment import Sight
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import median_of_known
-from orbitwin.geometry.raster import outline, splat
+from orbitwin.geometry.raster import silhouette, splat
 from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
@@ -75,8 +75,8 @@ def find_residual(located: Located, by_view: dict[int, Mask]) -> SilhouetteResid
     neighbours = found.scene_points[found.scene_points[:, 2] > 3 * found.spacing]
     moving, depths = np.zeros_like(masks), np.zeros(masks.shape, np.float32)
     for view, (camera, mask) in enumerate(zip(cameras, masks, strict=True)):
-        moving[view] = mask & ~outline(still, camera, voxel, 0.2)
-        moving[view] &= ~outline(neighbours, camera, found.spacing, 0.5)
+        moving[view] = mask & ~silhouette(still, camera, voxel, 0.2)
+        moving[view] &= ~silhouette(neighbours, camera, found.spacing, 0.5)
         if wide := wide_views[view]:
             sure = ndimage.grey_erosion(wide.depth * (wide.support >= 2), 3)
             depths[view] = cv2.resize(sure, camera.size, interpolation=cv2.INTER_NEAREST)

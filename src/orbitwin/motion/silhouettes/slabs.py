@@ -86,7 +86,7 @@ def _scene(
 ) -> Scene:
     """The views are enlarged, since masks are kept at half their size and a blade is thin."""
     used = np.flatnonzero(fitted.costs < 3 * np.median(fitted.costs))
-    parts = Part.hung_on([fitted.joint], clouds, used, np.ones(len(labels), bool))
+    parts = Part.from_joints([fitted.joint], clouds, used, np.ones(len(labels), bool))
     views, masks, holders = [], list[np.ndarray | None](), []
     for place, view in enumerate(used.tolist()):
         camera = replace(lens, world_from_camera=np.linalg.inv(fitted.poses[view].camera_from_base))
