@@ -150,7 +150,7 @@ def test_cameras_of_stored_pixels_follow_the_exif_turn(tmp_path, orientation):
         ({"fl_x": None}, "fl_x or camera_angle_x"),
         ({"w": 500}, "500x240"),
         ({"camera_model": "EQUIRECTANGULAR"}, "EQUIRECTANGULAR"),
-        ({"camera_model": "OPENCV_FISHEYE", "fl_x": 135, "fl_y": 135}, "bends too much"),
+        ({"camera_model": "OPENCV_FISHEYE", "fl_x": 135, "k3": 0.2}, "bends too much"),
     ],
 )
 def test_cameras_that_cannot_be_used_are_refused_by_cause(tmp_path, changes, cause):

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -13,8 +15,8 @@ from orbitwin.geometry.triangles import Triangles
 from orbitwin.vision import pictures
 
 
-@pytest.fixture
-def camera(rng):
+@pytest.fixture(params=["pinhole", "fisheye"])
+def camera(rng, request):
     pose = look_at(4 * unit(rng.normal(size=3)), np.zeros(3))
     return Camera(
         pose,
@@ -22,14 +24,18 @@ def camera(rng):
         rng.uniform(95, 105, 2),
         rng.uniform(-0.1, 0.1, 2),
         np.array([208, 192]),
+        is_fisheye=request.param == "fisheye",
     )
 
 
 def test_projection_agrees_with_opencv(camera, rng):
     world, pose = rng.uniform(-1, 1, (100, 3)), camera.camera_from_world
-    lens = camera.distortion
-    expected = cv2.projectPoints(
-        world, cv2.Rodrigues(pose[:3, :3])[0], pose[:3, 3], camera.matrix, lens
+    expected = (cv2.fisheye if camera.is_fisheye else cv2).projectPoints(
+        world[:, None],
+        cv2.Rodrigues(pose[:3, :3])[0],
+        pose[:3, 3].copy(),
+        camera.matrix,
+        camera.distortion,
     )[0]
     np.testing.assert_allclose(camera.project(world)[0], expected[:, 0], atol=1e-6)
 
@@ -47,9 +53,10 @@ def test_a_similarity_moves_no_pixel(camera, rng):
     np.testing.assert_allclose(moved, camera.project(world)[0], atol=1e-8)
 
 
-@pytest.mark.parametrize("scale", [1.0, 0.6])
-def test_a_resampled_window_shows_what_its_camera_would(robot, scale):
-    camera = film.walk_round(1, (320, 240), distortion=0.2)[0]
+@pytest.mark.parametrize(("scale", "is_fisheye"), [(1.0, False), (0.6, False), (1.0, True)])
+def test_a_resampled_window_shows_what_its_camera_would(robot, scale, is_fisheye):
+    camera = film.walk_round(1, (320, 240), distortion=0.0 if is_fisheye else 0.2)[0]
+    camera = replace(camera, is_fisheye=is_fisheye)
     pinhole = pictures.window(camera, np.array([20, 30]), np.array([250, 200]), scale)
     window = pictures.resampled(film.shoot(robot, camera).image, camera, pinhole).astype(np.float32)
     direct = film.shoot(robot, pinhole).image.astype(np.float32)

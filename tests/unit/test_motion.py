@@ -196,10 +196,12 @@ def test_a_drawer_told_as_sliding_on_another_is_hung_on_the_base(rng):
     assert (joint.parent, np.std(joint.values - second.values) < 0.003) == (0, True)
 
 
-def test_the_bundles_derivatives_agree_with_finite_differences(rng):
+@pytest.mark.parametrize("is_fisheye", [False, True])
+def test_the_bundles_derivatives_agree_with_finite_differences(rng, is_fisheye):
     joints = [*scenes.arm_on_table(VIEWS).joints, replace(DRAWER, parent=2)]
     points, parts = rng.uniform(-0.3, 0.3, (20, 3)), np.arange(20) % 4
-    start = bundle.Bundle.of(CAMERAS, joints, points, parts, zooms=True)
+    cameras = [replace(camera, is_fisheye=is_fisheye) for camera in CAMERAS]
+    start = bundle.Bundle.of(cameras, joints, points, parts, rng.integers(-1, 3, (VIEWS, 5)))
     start = replace(start, lenses=rng.normal(0, 0.05, len(start.lenses)))
     seen = bundle.Observations(
         rng.integers(20, size=200), rng.integers(VIEWS, size=200), np.zeros((200, 2))

@@ -1,10 +1,18 @@
-"""Cameras in OpenCV's axes and lens model. Pixel (0, 0) covers [0, 1) x [0, 1)."""
+"""Cameras in OpenCV's axes and lens models. Pixel (0, 0) covers [0, 1) x [0, 1)."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from orbitwin.geometry.transforms import unit
+
+_WIDEST_RAD = 1.5  # off the axis; a ray at a right angle has no depth
+
+
+def angle_over_tangent(squared_tangent: np.ndarray) -> np.ndarray:
+    """What an equidistant fisheye multiplies normalised coordinates by."""
+    tangent = np.sqrt(squared_tangent + 1e-12)
+    return np.arctan(tangent) / tangent
 
 
 @dataclass(frozen=True)
@@ -15,10 +23,16 @@ class Camera:
     radial: np.ndarray  # [2]: k1, k2
     size: np.ndarray  # [2]: width, height
     tangential: np.ndarray = field(default_factory=lambda: np.zeros(2))  # p1, p2
+    is_fisheye: bool = False  # then k1 and k2 act on a ray's angle, not on its tangent
+
+    @property
+    def model(self) -> str:
+        """Its name in COLMAP and nerfstudio."""
+        return "OPENCV_FISHEYE" if self.is_fisheye else "OPENCV"
 
     @property
     def distortion(self) -> np.ndarray:
-        """k1, k2, p1, p2"""
+        """k1, k2, p1, p2; a fisheye has zeros there, for k3 and k4."""
         return np.concatenate([self.radial, self.tangential])
 
     @property
@@ -55,6 +69,8 @@ class Camera:
         local += pose[:3, 3:]
         slope, depth = local[:2], local[2]
         slope /= np.maximum(depth, 1e-9)
+        if self.is_fisheye:
+            slope *= angle_over_tangent(slope[0] ** 2 + slope[1] ** 2)
         if self.distortion.any():
             # Far outside the picture the polynomial turns back, and would fold points into it.
             corner = float(((self.size / self.focal) ** 2).sum() / 4)
@@ -94,6 +110,9 @@ class Camera:
                 r2 = (slopes[..., :2] ** 2).sum(-1, keepdims=True)
                 radial = 1 + r2 * (self.radial[0] + r2 * self.radial[1])
                 slopes[..., :2] = (seen - self._tangential_shift(slopes[..., :2])) / radial
+        if self.is_fisheye:
+            angle = np.linalg.norm(slopes[..., :2], axis=-1, keepdims=True) + 1e-9
+            slopes[..., :2] *= np.tan(np.minimum(angle, _WIDEST_RAD)) / angle
         return slopes
 
     def _tangential_shift(self, slopes: np.ndarray) -> np.ndarray | float:
@@ -113,6 +132,7 @@ class Camera:
                 camera.radial,
                 camera.size[::-1],
                 camera.tangential[::-1] * (-1, 1),
+                camera.is_fisheye,
             )
         return camera
 

@@ -15,15 +15,14 @@ _POINTS = 50_000
 def export_colmap(scan: ScanFolder, folder: Path) -> Path:
     lenses, images = dict[str, int](), []
     for number, (frame, camera) in enumerate(zip(scan.frames, scan.cameras, strict=True), 1):
-        lens = _words(*camera.size, *camera.focal, *camera.centre, *camera.distortion)
+        terms = _words(*camera.size, *camera.focal, *camera.centre, *camera.distortion)
+        lens = f"{camera.model} {terms}"
         pose = camera.camera_from_world
         turn = Rotation.from_matrix(pose[:3, :3]).as_quat(scalar_first=True)
         name = PurePosixPath(frame["file_path"]).name
         numbers = _words(number, *turn, *pose[:3, 3], lenses.setdefault(lens, len(lenses) + 1))
         images.append(f"{numbers} {name}\n\n")
-    store.write_text(
-        folder / "cameras.txt", "".join(f"{k} OPENCV {lens}\n" for lens, k in lenses.items())
-    )
+    store.write_text(folder / "cameras.txt", "".join(f"{k} {lens}\n" for lens, k in lenses.items()))
     store.write_text(folder / "images.txt", "".join(images))
     rows = enumerate(_coloured_points(scan).tolist(), 1)
     store.write_text(folder / "points3D.txt", "".join(f"{_words(k, *row, 0)}\n" for k, row in rows))

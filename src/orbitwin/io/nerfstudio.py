@@ -38,7 +38,11 @@ def write_transforms(
             entry["joints"] = {
                 joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)
             }
-    document = {"camera_model": "OPENCV", **(lenses[0] if shared else {}), "frames": entries}
+    document = {
+        "camera_model": cameras[0].model,
+        **(lenses[0] if shared else {}),
+        "frames": entries,
+    }
     store.write_text(path, json.dumps(document, indent=1))
 
 
@@ -49,9 +53,8 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
         *camera.size.tolist(),
         *camera.distortion.tolist(),
     ]
-    return dict(
-        zip(["fl_x", "fl_y", "cx", "cy", "w", "h", "k1", "k2", "p1", "p2"], values, strict=True)
-    )
+    names = "fl_x fl_y cx cy w h k1 k2 " + ("k3 k4" if camera.is_fisheye else "p1 p2")
+    return dict(zip(names.split(), values, strict=True))
 
 
 def write_masks(

@@ -93,7 +93,7 @@ def bake(
         camera = cameras[view]
         posed = transform_grouped(world_from_parts[:, view], vertices, parts)
         local = trimesh.transform_points(posed, camera.camera_from_world)
-        lens = np.concatenate([camera.focal, camera.centre, camera.distortion])
+        lens = np.concatenate([camera.focal, camera.centre, camera.distortion, [camera.is_fisheye]])
         depth = raster.render(posed, faces, camera).depth + np.float32(2 * tolerance)
         used = weights[view][corners].any(1)
         in_ranges(
@@ -236,7 +236,11 @@ def _gather(
                 z + share * local[vertex, 2],
             )
             weight += share * weights[vertex]
-        x, y = x / z, y / z
+        if lens[8]:  # a fisheye
+            off_axis = np.hypot(x, y) + 1e-12
+            x, y = x * np.arctan2(off_axis, z) / off_axis, y * np.arctan2(off_axis, z) / off_axis
+        else:
+            x, y = x / z, y / z
         r2 = x * x + y * y
         bend = 1 + r2 * (lens[4] + r2 * lens[5]) + 2 * (lens[7] * x + lens[6] * y)
         u = lens[0] * (x * bend + lens[7] * r2) + lens[2] - 0.5

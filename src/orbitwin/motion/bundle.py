@@ -1,8 +1,7 @@
 """One bundle adjustment over cameras, lens, axes, joint values and points.
 
-A residual is the reprojection error in undistorted pixels, under a Cauchy loss. A lens changes the
-normalised coordinates p to p (1 + a + b |p|^2). Points are eliminated by the Schur complement, and
-a weak prior towards the start fixes the gauge.
+A residual is the reprojection error in pixels, under a Cauchy loss. Points are eliminated by the
+Schur complement, and a weak prior towards the start fixes the gauge.
 """
 
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.transform import Rotation
 
-from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.camera import Camera, angle_over_tangent
 from orbitwin.geometry.kinematics import Joint, carried_by, twist_jacobians, world_from_parts
 from orbitwin.geometry.least_squares import damped_step, minimise
 from orbitwin.geometry.transforms import transform_each
@@ -44,8 +43,9 @@ class Observations:
 @dataclass(frozen=True)
 class Bundle:
     world_from_cameras: np.ndarray  # [V, 4, 4]
-    lenses: np.ndarray  # [L]: values of a and b
-    lens_of: np.ndarray  # [V, 2]: which of them each camera has
+    initial: Sequence[Camera]
+    lenses: np.ndarray  # [L]: changes to the initial lenses
+    lens_of: np.ndarray  # [V, 5]: which of them is each camera's f, k1, k2, cx and cy; -1 is none
     joints: list[Joint]
     points: np.ndarray  # [N, 3], in their parts' frames
     parts: np.ndarray  # [N]
@@ -56,27 +56,38 @@ class Bundle:
         joints: list[Joint],
         points: np.ndarray,
         parts: np.ndarray,
-        zooms: bool = False,
+        groups: np.ndarray | None = None,
     ) -> "Bundle":
-        """Equal lenses stay equal, unless each camera `zooms` by itself."""
-        focals = np.round([np.log(camera.focal[0]) for camera in cameras], 9)
-        shared = np.unique(focals, return_inverse=True)[1]
-        is_zooming = zooms or shared.max() == len(cameras) - 1
-        a, b = (np.arange(len(cameras)), 0 * shared) if is_zooming else (shared, shared)
-        lens_of = np.column_stack([a, a.max() + 1 + b])
+        """`groups` [V, 5] are equal where cameras share a change of f, k1, k2, cx or cy, and -1
+        where it is held. Without them, equal values of f and of k1 stay equal."""
+        if groups is None:
+            groups = np.full((len(cameras), 5), -1)
+            for term, values in enumerate(
+                np.transpose([(c.focal[0], c.radial[0]) for c in cameras])
+            ):
+                groups[:, term] = np.unique(values.round(6), return_inverse=True)[1]
+        lens_of, free = np.full(groups.shape, -1), groups >= 0
+        lens_of[free] = np.unique((5 * groups + np.arange(5))[free], return_inverse=True)[1]
         poses = np.array([camera.world_from_camera for camera in cameras])
-        return Bundle(poses, np.zeros(lens_of.max() + 1), lens_of, joints, points, parts)
+        return Bundle(poses, cameras, np.zeros(lens_of.max() + 1), lens_of, joints, points, parts)
 
-    def cameras(self, first: Sequence[Camera]) -> list[Camera]:
+    @property
+    def lens_changes(self) -> np.ndarray:
+        """[V, 5]; those of f, cx and cy are in initial focal lengths."""
+        return np.append(self.lenses, 0)[self.lens_of]
+
+    @property
+    def cameras(self) -> list[Camera]:
         return [
             replace(
                 camera,
                 world_from_camera=pose,
-                focal=camera.focal * (1 + a),
-                radial=camera.radial * (1 + a) ** np.array([2, 4]) + (b / (1 + a), 0),
+                focal=camera.focal * (1 + change[0]),
+                radial=camera.radial + change[1:3],
+                centre=camera.centre + camera.focal * change[3:],
             )
-            for camera, pose, (a, b) in zip(
-                first, self.world_from_cameras, self.lenses[self.lens_of], strict=True
+            for camera, pose, change in zip(
+                self.initial, self.world_from_cameras, self.lens_changes, strict=True
             )
         ]
 
@@ -146,20 +157,19 @@ def linearise(
     local = np.einsum("oij,oi->oj", cameras[:, :3, :3], offset)
     depth = np.maximum(local[:, 2:], 1e-3)
     slopes = local[:, :2] / depth
-    squared = (slopes**2).sum(1, keepdims=True)
-    a, b = np.hsplit(bundle.lenses[bundle.lens_of[seen.views]], 2)
-    zoom = 1 + a + b * squared
-    by_slopes = zoom[..., None] * np.eye(2) + 2 * (b * slopes)[..., None] * slopes[:, None]
+    change, is_fisheye = bundle.lens_changes[seen.views], bundle.initial[0].is_fisheye
+    radial, zoom = np.array([c.radial for c in bundle.initial])[seen.views], 1 + change[:, :1]
+    bent, by_slopes, by_radial = _distort(slopes, radial + change[:, 1:3], is_fisheye)
+    by_slopes *= zoom[..., None]
+    by_lens = [bent, zoom * by_radial[0], zoom * by_radial[1], *(0 * bent + np.eye(2)[:, None])]
     by_local = np.dstack([by_slopes, -by_slopes @ slopes[..., None]]) * (focal / depth)[..., None]
     by_world = by_local @ cameras[:, :3, :3].transpose(0, 2, 1)
 
     everything = np.arange(len(parts))
-    lens_columns = 6 * views + bundle.lens_of[seen.views].T
-    blocks = [
-        (everything, 6 * seen.views, -twist_jacobians(offset, by_world)),
-        (everything, lens_columns[0], focal * slopes[..., None]),
-        (everything, lens_columns[1], focal * (slopes * squared)[..., None]),
-    ]
+    blocks = [(everything, 6 * seen.views, -twist_jacobians(offset, by_world))]
+    for columns, by_term in zip(bundle.lens_of[seen.views].T, by_lens, strict=True):
+        rows = np.flatnonzero(columns >= 0)
+        blocks.append((rows, 6 * views + columns[rows], focal * by_term[rows, :, None]))
     for part, joint in enumerate(bundle.joints, 1):
         rows = np.flatnonzero(carried_by(bundle.joints, part)[parts])
         view, first = seen.views[rows], 6 * views + len(bundle.lenses) + (part - 1) * (6 + views)
@@ -171,10 +181,26 @@ def linearise(
     count = 6 * views + len(bundle.lenses) + len(bundle.joints) * (6 + views)
     by_points = [(everything, 3 * seen.points, by_world @ world_from_part[:, :3, :3])]
     return (
-        focal * (zoom * slopes - seen.slopes),
+        focal * (zoom * bent + change[:, 3:] - _distort(seen.slopes, radial, is_fisheye)[0]),
         _assemble(blocks, len(parts), count),
         _assemble(by_points, len(parts), bundle.points.size),
     )
+
+
+def _distort(
+    slopes: np.ndarray, radial: np.ndarray, is_fisheye: bool
+) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """Distorted coordinates [O, 2], and their derivatives by `slopes` and by k1 and k2."""
+    r2, (k1, k2) = (slopes**2).sum(1, keepdims=True), np.hsplit(radial, 2)
+    g = angle_over_tangent(r2) if is_fisheye else 1.0
+    g_by_r2 = (1 / (1 + r2) - g) / (2 * r2 + 1e-12) if is_fisheye else 0.0
+    t = g * g * r2
+    bend = 1 + t * (k1 + t * k2)
+    by_r2 = g_by_r2 * bend + g * g * (k1 + 2 * t * k2) * (g + 2 * r2 * g_by_r2)
+    by_slopes = (g * bend)[..., None] * np.eye(2) + 2 * (by_r2 * slopes)[..., None] * slopes[
+        :, None
+    ]
+    return g * bend * slopes, by_slopes, [g * t * slopes, g * t * t * slopes]
 
 
 def _assemble(

@@ -21,7 +21,7 @@ def resampled(image: np.ndarray, camera: Camera, pinhole: Camera) -> np.ndarray:
     """The picture that `pinhole` takes from the same spot."""
     camera = camera.resized(min(pinhole.focal[0] / camera.focal[0], 1))
     image = cv2.resize(image, camera.size, interpolation=cv2.INTER_AREA)
-    x, y = cv2.initUndistortRectifyMap(
+    x, y = (cv2.fisheye if camera.is_fisheye else cv2).initUndistortRectifyMap(
         camera.index_matrix,
         camera.distortion,
         np.eye(3),

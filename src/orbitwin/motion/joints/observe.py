@@ -8,7 +8,6 @@ from orbitwin.discovery.discover import Discovery
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import MovingPart, world_from_parts
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.geometry.transforms import unit
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.joints.growth import NOISE
 from orbitwin.motion.joints.hypothesis import Hypothesis
@@ -86,15 +85,14 @@ def adjust_together(
     parts = np.repeat([*range(len(groups)), 0], [len(own) for own in points])
     start = Bundle.of(cameras, joints, np.concatenate(points), parts)
     bundle = adjusted(start, seen, tracks.focal, solution.is_given)[0]
-    a, b = np.hsplit(bundle.lenses[bundle.lens_of[tracks.views]], 2)
-    tracked /= 1 + a + b * (tracked**2).sum(1, keepdims=True)
-    poses, local = (
-        bundle.world_from_cameras,
-        unit(np.column_stack([tracked, np.ones(len(tracked))])),
-    )
-    directions = np.einsum("oij,oj->oi", poses[tracks.views, :3, :3], local)
+    directions = np.zeros_like(tracks.directions)
+    for view, (before, after) in enumerate(zip(cameras, bundle.cameras, strict=True)):
+        rays = tracks.directions[tracks.views == view]
+        directions[tracks.views == view] = after.directions(
+            before.project(before.position + rays)[0]
+        )
     return (
         [replace(g, joint=joint) for g, joint in zip(hypotheses, bundle.joints, strict=True)],
-        bundle.cameras(cameras),
-        replace(tracks, directions=directions, centres=poses[:, :3, 3].copy()),
+        bundle.cameras,
+        replace(tracks, directions=directions, centres=bundle.world_from_cameras[:, :3, 3].copy()),
     )

@@ -7,7 +7,8 @@ import numpy as np
 
 from orbitwin.capture.key_frames import MIN_FRAMES, image_size, read_image
 from orbitwin.geometry.camera import Camera
-from orbitwin.motion.sfm.lenses import refine_cameras, resolve_depth_reversal
+from orbitwin.geometry.points import evenly
+from orbitwin.motion.sfm.lenses import calibrate, resolve_depth_reversal
 from orbitwin.motion.sfm.mapping import Mapper
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Problem, Solution
 from orbitwin.motion.sfm.view_graph import ViewGraph
@@ -15,6 +16,7 @@ from orbitwin.runtime.processes import report_step, serve
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import CameraSettings
 from orbitwin.vision import sift
+from orbitwin.vision.overlays import is_background_still
 
 _GLANCE = CameraSettings(900, 512)
 _GAPS = 1, 2, 4  # between the frames of a video that are matched
@@ -30,6 +32,9 @@ def solve(problem: Problem) -> Solution:
         solution = _map_features(problem, _GLANCE, persist=False)
         if len(solution.placed) == len(keys.frames):
             return _stand_up(problem, solution)
+    probes = (read_image(Path(problem.folder), keys.frames[k]) for k in evenly(len(keys.frames), 6))
+    if not problem.masks and is_background_still(list(probes)):
+        return Solution.given([])
     return _stand_up(problem, _map_features(problem, problem.settings, persist=True))
 
 
@@ -54,16 +59,24 @@ def _map_features(problem: Problem, settings: CameraSettings, persist: bool) -> 
             solution = mapper.grow()
         if len(solution.placed) < _GOOD_SHARE * total:
             solution = max(solution, mapper.start(graph.inliers), key=lambda s: len(s.placed))
-    if len(solution.placed) < MIN_FRAMES:
-        return solution
-    if problem.masks:
-        return resolve_depth_reversal(solution)
-    solution = refine_cameras(solution, may_zoom=is_video)
-    if is_video and np.ptp([camera.focal[0] for camera in solution.cameras]) > 0:
+    solution = _calibrate(problem, solution)
+    if len({camera.focal[0] for camera in solution.cameras}) > len(set(graph.lenses)):
+        # The lens zooms, so the mapper may have lost views or points to its one focal length.
         again = Mapper(replace(graph, lenses=np.arange(total))).start(graph.backbone())
         if len(again.placed) >= len(solution.placed):
-            return refine_cameras(again, may_zoom=False)
+            return _calibrate(problem, again)
     return solution
+
+
+def _calibrate(problem: Problem, solution: Solution) -> Solution:
+    if len(solution.placed) < MIN_FRAMES:
+        return solution
+    frames = problem.keys.frames
+    devices = np.unique([frame.lens for frame in frames], return_inverse=True)[1]
+    scales = _sizes(problem).max(1) / [max(frame.size) for frame in frames]
+    return calibrate(
+        resolve_depth_reversal(solution) if problem.masks else solution, devices, scales
+    )
 
 
 def _map_tracks(problem: Problem) -> Solution:
@@ -72,8 +85,7 @@ def _map_tracks(problem: Problem) -> Solution:
     pairs = [(i, i + gap) for gap in (*_GAPS, 7) for i in range(len(tracks) - gap)]
     shared = (np.intersect1d(tracks[i].names, tracks[j].names, True, True)[1:] for i, j in pairs)
     graph.add({p: np.column_stack(k).astype(np.uint32) for p, k in zip(pairs, shared, strict=True)})
-    solution = Mapper(graph).start(graph.inliers)
-    return refine_cameras(solution, may_zoom=False) if len(solution.placed) else solution
+    return _calibrate(problem, Mapper(graph).start(graph.inliers))
 
 
 def _detect(problem: Problem, settings: CameraSettings) -> list[sift.Features]:

@@ -1,31 +1,103 @@
-"""Solved cameras, polished by a robust adjustment that also notices a zoom."""
+"""Self-calibration: a robust bundle adjustment under the simplest lens model that fits.
 
-from dataclasses import replace
+It starts from a focal length and one radial term for each lens. Each further freedom is tried on a
+sample of the points, and kept if it clearly lowers the reprojection error.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.sfm.problem import Solution
 
-_LEAST_ZOOM = 0.03  # focusing changes a lens by less
-_ZOOM_GAIN = 0.9  # of the error with one focal length; a moving part, too, is helped a little
+_SAMPLED = 100  # points for each view
+# Each term of a lens must take away this share of the error, times the root of how many values it
+# has. Free terms also absorb some of what gloss, a moving part or a rolling shutter does.
+_TERM_COST = 0.01
+_FISHEYE_TERMS = 5  # fewer programs can read that model, so it must be clearly better
+_SETTLED = 0.995  # of the error before a round of adjustment
+_BARREL = -0.1  # k1 beyond which a lens may be a fisheye, whose own is -1/3
 
 
-def refine_cameras(solution: Solution, may_zoom: bool) -> Solution:
+def calibrate(solution: Solution, devices: np.ndarray, scales: np.ndarray) -> Solution:
+    """For each key frame, `devices` are equal where one camera may have taken it, and `scales` are
+    its size over that of its source."""
+    solution = _normalise(solution)
+    devices, scales = devices[solution.placed], scales[solution.placed, None]
+    lenses = np.unique([camera.focal[0] for camera in solution.cameras], return_inverse=True)[1]
+    each, held = np.arange(len(lenses)), np.full(len(lenses), -1)
+    start = _sample(solution)
+    best = _Fit.of(start, {"f": lenses, "k1": lenses, "k2": held, "cx": held, "cy": held})
+
+    def attempt(start: Solution, **freed: np.ndarray) -> _Fit:
+        return min(best, _Fit.of(start, best.groups | freed), key=lambda fit: fit.cost)
+
+    if np.median([camera.radial[0] for camera in best.solution.cameras]) < _BARREL:
+        cameras = [replace(c, radial=np.zeros(2), is_fisheye=True) for c in best.solution.cameras]
+        best = attempt(replace(best.solution, cameras=cameras, error_px=np.inf))
+    best = attempt(best.solution, k2=devices)
+    best = attempt(best.solution, cx=devices, cy=devices)
+    if len(set(lenses)) > len(set(devices)):  # one lens, cropped to several sizes
+        start = _tie(_tie(start, devices, "focal", scales), devices, "radial", 1)
+        best = attempt(start, f=devices, k1=devices, k2=held, cx=each, cy=each)
+    best = attempt(best.solution, f=each)
+    best = attempt(best.solution, cx=each, cy=each)
+    solution = _adjust(replace(solution, cameras=best.solution.cameras), hold_cameras=True)
+    return _adjust(solution, best.groups)
+
+
+@dataclass(frozen=True)
+class _Fit:
+    solution: Solution
+    groups: dict[str, np.ndarray]  # for each term of the lens, as a bundle takes them
+
+    @staticmethod
+    def of(solution: Solution, groups: dict[str, np.ndarray]) -> "_Fit":
+        before = solution.error_px
+        while (solution := _adjust(solution, groups)).error_px < _SETTLED * before:
+            before = solution.error_px
+        return _Fit(solution, groups)
+
+    @property
+    def cost(self) -> float:
+        values = [len(set(group) - {-1}) for group in self.groups.values()]
+        terms = np.sqrt(values).sum() + _FISHEYE_TERMS * self.solution.cameras[0].is_fisheye
+        return float(np.log(self.solution.error_px) + _TERM_COST * terms)
+
+
+def _tie(solution: Solution, lenses: np.ndarray, term: str, units: np.ndarray | float) -> Solution:
+    """Each camera takes its lens's median of `term`, measured in its `units`."""
+    values = np.array([getattr(camera, term) for camera in solution.cameras]) / units
+    medians = units * np.array([np.median(values[lenses == lens], 0) for lens in lenses])
+    cameras = [replace(c, **{term: m}) for c, m in zip(solution.cameras, medians, strict=True)]
+    return replace(solution, cameras=cameras)
+
+
+def _sample(solution: Solution) -> Solution:
+    points, views = solution.observations.T
+    # Those seen twice say little of a lens. A large prime shuffles the rest alike in all views.
+    order = np.lexsort((points * 7919 % 1009, np.bincount(points)[points] < 3, views))
+    rank = np.arange(len(order)) - np.searchsorted(views[order], views[order])
+    chosen = np.unique(points[order[rank < _SAMPLED]])
+    kept = np.isin(points, chosen)
+    observations = np.column_stack([np.searchsorted(chosen, points[kept]), views[kept]])
+    return replace(
+        solution,
+        points=solution.points[chosen],
+        observations=observations,
+        error_px=np.inf,
+        pixels=solution.pixels[kept],
+    )
+
+
+def _normalise(solution: Solution) -> Solution:
+    """Round the origin, at the scale that the bundle's priors are for."""
     gaze = orbit.gaze_point(solution.cameras)
     scale = 2 / orbit.distance_to(solution.cameras, gaze)
-    solution = solution.moved(compose(scale * np.eye(3), -scale * gaze))
-    shared = _adjusted(solution, zooms=False)
-    if not may_zoom:
-        return shared
-    zooming = _adjusted(shared, zooms=True)
-    focals = ndimage.median_filter([np.log(camera.focal[0]) for camera in zooming.cameras], 5)
-    if np.ptp(focals) > _LEAST_ZOOM and zooming.error_px < _ZOOM_GAIN * shared.error_px:
-        return _adjusted(zooming, zooms=True)
-    return shared
+    return solution.moved(compose(scale * np.eye(3), -scale * gaze))
 
 
 def resolve_depth_reversal(solution: Solution) -> Solution:
@@ -40,18 +112,23 @@ def resolve_depth_reversal(solution: Solution) -> Solution:
             replace(camera, world_from_camera=compose(rotation, middle - rotation @ local))
         )
     twin = replace(solution, cameras=cameras, points=middle + flip * (solution.points - middle))
-    both = (
-        refine_cameras(refine_cameras(own, may_zoom=False), may_zoom=False)
-        for own in (solution, twin)
+    both = [_normalise(start) for start in (solution, twin)]
+    return _adjust(min(both, key=lambda start: _adjust(_adjust(_sample(start))).error_px))
+
+
+def _adjust(
+    solution: Solution, groups: dict[str, np.ndarray] | None = None, hold_cameras: bool = False
+) -> Solution:
+    parts, focal = (
+        np.zeros(len(solution.points), int),
+        np.median([c.focal for c in solution.cameras]),
     )
-    return min(both, key=lambda own: own.error_px)
-
-
-def _adjusted(solution: Solution, zooms: bool) -> Solution:
     start = Bundle.of(
-        solution.cameras, [], solution.points, np.zeros(len(solution.points), int), zooms
+        solution.cameras,
+        [],
+        solution.points,
+        parts,
+        np.column_stack(list(groups.values())) if groups else None,
     )
-    bundle, error = adjusted(start, Observations.of(solution), float(solution.cameras[0].focal[0]))
-    return replace(
-        solution, cameras=bundle.cameras(solution.cameras), points=bundle.points, error_px=error
-    )
+    bundle, error = adjusted(start, Observations.of(solution), float(focal), hold_cameras)
+    return replace(solution, cameras=bundle.cameras, points=bundle.points, error_px=error)

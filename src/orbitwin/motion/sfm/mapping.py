@@ -12,6 +12,7 @@ import numpy as np
 import pycolmap
 
 from orbitwin.geometry.transforms import compose
+from orbitwin.motion.sfm.audit import find_detached
 from orbitwin.motion.sfm.problem import Solution
 from orbitwin.motion.sfm.view_graph import MIN_MATCHES, Pair, ViewGraph
 from orbitwin.runtime.processes import report_step
@@ -59,7 +60,12 @@ class Mapper:
                 mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
                 pipeline.reconstruct_sub_model(mapper, options.get_mapper(), model)
                 mapper.end_reconstruction(False)
-        return self._solution()
+        solution = self._solution()
+        if len(solution.placed):
+            solution = solution.without(find_detached(solution))
+        for image_id in set(model.reg_image_ids()) - set(solution.placed + 1):
+            model.deregister_frame(image_id)  # so that more matches may place it again
+        return solution
 
     def _close_loops(self, mapper: pycolmap.IncrementalMapper) -> None:
         options = self._options

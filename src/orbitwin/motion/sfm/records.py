@@ -84,15 +84,14 @@ class Record:
             centre,
             np.array([k1, k2]),
             size.round().astype(int),
-            np.array([p1, p2]),
+            np.array([p1, p2]) * ("FISHEYE" not in self.model),
+            "FISHEYE" in self.model,
         )
-        if "FISHEYE" in self.model:
+        if not any(higher):
+            return camera
+        if camera.is_fisheye:
             return self._nearest(camera, cv2.fisheye.undistortPoints, [k1, k2, *higher[:2]])
-        return (
-            self._nearest(camera, cv2.undistortPoints, [k1, k2, p1, p2, *higher])
-            if any(higher)
-            else camera
-        )
+        return self._nearest(camera, cv2.undistortPoints, [k1, k2, p1, p2, *higher])
 
     def _nearest(self, camera: Camera, undistort: Any, coefficients: list[float]) -> Camera:
         """The camera of our lens model that bends rays most like this one."""
@@ -105,7 +104,7 @@ class Record:
                 camera,
                 focal=camera.focal * (1 + values[0]),
                 radial=values[1:3],
-                tangential=values[3:],
+                tangential=values[3:] * (not camera.is_fisheye),
             )
 
         fit = least_squares(
@@ -116,7 +115,7 @@ class Record:
         )
         if np.sqrt(np.mean(fit.fun**2)) > _MOST_MISFIT * np.hypot(*camera.size):
             raise InputError(
-                f"The {self.model} lens of {self.name} bends too much for the OPENCV model. "
+                f"The {self.model} lens of {self.name} bends too much for two radial terms. "
                 "Undistort the pictures first, as `colmap image_undistorter` does."
             )
         return trial(fit.x)
