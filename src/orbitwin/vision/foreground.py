@@ -50,18 +50,33 @@ def segment_foreground(
         _probe(_saliency(grids[k], borders, pointed.get(k)), read(k), encode)
         for k in progress.track(probes, "looking for the object")
     ]
-    is_held = np.array([own[:, 1].any() for own in labels])
+    examples = [
+        (grids[k].reshape(len(own), -1), own) for k, own in zip(probes, labels, strict=True)
+    ]
+    return segment_alike(examples, grids, read, encode)
+
+
+def segment_alike(
+    examples: Sequence[tuple[np.ndarray, np.ndarray]],
+    grids: Sequence[np.ndarray],
+    read: Callable[[int], np.ndarray],
+    encode: Encode,
+) -> Foreground:
+    """Each probe's `examples` are tokens [N, C], and how much each is the object and a hand [N, 2].
+    All tokens have unit length."""
+    is_held = np.array([labels[:, 1].any() for _, labels in examples])
     is_held &= is_held.mean() >= _LEAST_HELD
     masks = []
     for view, grid in enumerate(progress.track(grids, "masks")):
-        cosines = [grid @ grids[k].reshape(-1, borders.shape[1]).T for k in probes]
-        votes = np.array(
-            [softmax(_SHARPNESS * c, -1) @ own for c, own in zip(cosines, labels, strict=True)]
-        )
-        # A probe that shows the same side has more say, but not a probe on itself.
-        weights = softmax([_SHARPNESS / 6 * np.minimum(c.max(-1), 0.8) for c in cosines], 0)
-        hand = (weights * votes[..., 1])[is_held].sum(0) / (weights[is_held].sum(0) + 1e-9)
-        thing = (weights * votes.sum(-1)).sum(0) * np.maximum(1 - 2 * hand, 0)
+        votes, nearness = [], []
+        for tokens, labels in examples:
+            votes.append(softmax(_SHARPNESS * (cosines := grid @ tokens.T), -1) @ labels)
+            # A probe that shows the same side has more say, but not a probe on itself.
+            nearness.append(_SHARPNESS / 6 * np.minimum(cosines.max(-1), 0.8))
+        weights = softmax(nearness, 0)
+        weighted = weights[..., None] * votes
+        hand = weighted[is_held, ..., 1].sum(0) / (weights[is_held].sum(0) + 1e-9)
+        thing = weighted.sum((0, -1)) * np.maximum(1 - 2 * hand, 0)
         masks.append(_segment(thing, hand, read(view), encode))
     return Foreground(*map(list, zip(*masks, strict=True)))
 

@@ -1,6 +1,6 @@
 """A semi-dense cloud of the scene, with DINOv2 keys averaged over the views that see each point."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -31,6 +31,7 @@ class Cloud:
     summary: np.ndarray  # [384]: the views' mean [CLS] key
     voxel: float  # the points' spacing
     views: dict[int, DepthView]  # whole pictures, small, by key frame
+    described: list[int] = field(default_factory=list)  # the frames that gave the features
 
     @property
     def cameras(self) -> list[Camera]:
@@ -85,7 +86,9 @@ def build_cloud(
 
     # Even in time, since a part may move while the camera rests.
     owners, patches, described, start = [], [], [], 0
-    for k in progress.track(evenly(len(views), settings.feature_views).tolist(), "features"):
+    for k in progress.track(
+        some := evenly(len(views), settings.feature_views).tolist(), "features"
+    ):
         described.append(footage.describe(frames[chosen[k]]))
         height, width = described[-1].keys.shape[:2]
         camera = cameras[chosen[k]].at_size(np.array([width, height]))
@@ -104,6 +107,7 @@ def build_cloud(
         np.mean([patches.summary for patches in described], 0),
         voxel,
         {frames[view]: measured for view, measured in zip(chosen, views, strict=True)},
+        [frames[chosen[k]] for k in some],
     )
 
 

@@ -8,7 +8,11 @@ from orbitwin.geometry import orbit
 from orbitwin.motion.initialise import Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.silhouettes.plain import find_plain_part
-from orbitwin.motion.silhouettes.residual import find_residual, masks_of_all
+from orbitwin.motion.silhouettes.residual import (
+    find_residual,
+    may_have_plain_part,
+    segment_all_parts,
+)
 from orbitwin.motion.tracks import track_object
 
 _LEAST_SPAN_DEG = 60
@@ -47,13 +51,10 @@ def find_motion(initial: Initial, located: Located, wanted: int | None, seed: in
             "A part moves while the object is carried, which can be followed only for a slender "
             "tool. Put the object down and walk round it, or use --parts 1 if it is rigid."
         )
-    # The frames that have masks tell whether the rest are worth a look.
-    if (
-        trajectory.stands
-        and not motion.parts
-        and (wanted == 1 or find_residual(located, masks).are_large)
-    ):
-        residual = find_residual(located, masks := masks_of_all(located))
+    if trajectory.stands and not motion.parts and (wanted == 1 or may_have_plain_part(located)):
+        residual = find_residual(
+            located, masks := segment_all_parts(located, [*range(len(trajectory.cameras))])
+        )
         if plain := find_plain_part(residual, seed):
             moving = replace(motion.trajectory, joints=[plain.joint])
             motion = Motion(moving, [plain], residual.points, masks)

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import ndimage
 
 from orbitwin.discovery.located import Located
-from orbitwin.discovery.segment import Sight
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import median_of_known
 from orbitwin.geometry.raster import silhouette, splat
+from orbitwin.geometry.transforms import unit
 from orbitwin.geometry.visibility import Projection
-from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.vision import pictures
+from orbitwin.vision.foreground import segment_alike
 from orbitwin.vision.masks import Mask
 
 _SIDE = 200
@@ -45,15 +45,41 @@ class SilhouetteResidual:
         return bool(np.quantile(self.shares, 1 - _LEAST_VIEWS) > _LEAST_SHARE)
 
 
-def masks_of_all(located: Located) -> dict[int, Mask]:
-    """For every view, with room in the crop for a part that swings out."""
-    trajectory, cloud, found = located.trajectory, located.cloud, located.found
-    points = np.vstack([found.points, found.scene_points])
-    weights, masks = 1.0 * (np.arange(len(points)) < len(found.points)), {}
-    for view, frame in enumerate(progress.track(trajectory.frames.tolist(), "masks")):
-        sight = Sight.of(points, found.spacing, trajectory.cameras[view], cloud.views.get(frame))
-        masks[view] = sight.segment(located.footage, frame, weights, weights > 0, 0.4)
-    return masks
+def segment_all_parts(located: Located, views: list[int]) -> dict[int, Mask]:
+    """Masks of all that looks like the root, since a part that moves has no points to prompt with.
+    What lies near the root and has no depth may be such a part, and so is no example."""
+    footage, frames, found = located.footage, located.trajectory.frames, located.found
+    examples = []
+    for view in _described(located):
+        tokens, wide = (
+            unit(footage.describe(frames[view]).tokens),
+            located.cloud.views[frames[view]],
+        )
+        root = silhouette(found.points, wide.depth_camera, found.spacing, 0)
+        points = wide.points()
+        apart = (points[..., 2] < found.spacing) | ~found.box.grown(0.6).contains(points)
+        inside, outside = (
+            cv2.resize(mask.astype(np.float32), tokens.shape[1::-1], interpolation=cv2.INTER_AREA)
+            for mask in (root, apart & (wide.depth > 0) & ~root)
+        )
+        known = (
+            (inside > 0.7)
+            | (outside > 0.7)
+            | np.pad(inside[1:-1, 1:-1] < 0, 1, constant_values=True)
+        )
+        examples.append((tokens[known], np.column_stack([inside[known], 0 * inside[known]])))
+    grids = [unit(footage.describe(frames[view]).tokens) for view in views]
+    masks = segment_alike(examples, grids, lambda k: located.read(views[k]), footage.encode).objects
+    return dict(zip(views, masks, strict=True))
+
+
+def may_have_plain_part(located: Located) -> bool:
+    """From the few views that have features already."""
+    return find_residual(located, segment_all_parts(located, _described(located))).are_large
+
+
+def _described(located: Located) -> list[int]:
+    return np.flatnonzero(np.isin(located.trajectory.frames, located.cloud.described)).tolist()
 
 
 def find_residual(located: Located, by_view: dict[int, Mask]) -> SilhouetteResidual:
