@@ -21,26 +21,40 @@ from orbitwin.vision.overlays import is_background_still
 _GLANCE = CameraSettings(900, 512)
 _GAPS = 1, 2, 4  # between the frames of a video that are matched
 _RETRIEVED = 8  # look-alikes that a photo is matched with; a video's order gives most of its pairs
+_MARGIN = 8  # frames to either side of a lost one that get a closer look too
 _GOOD_SHARE = 0.94
 
 
 def solve(problem: Problem) -> Solution:
-    keys = problem.keys
-    if problem.tracks:
-        return _stand_up(problem, _map_tracks(problem))
+    return _stand_up(problem, _map_tracks(problem) if problem.tracks else _map_features(problem))
+
+
+def _map_features(problem: Problem) -> Solution:
+    keys, features, solution = problem.keys, {}, Solution.given([])
+    views = lost = np.arange(len(keys.frames))
     if keys.is_video and not problem.masks:
-        solution = _map_features(problem, _GLANCE, persist=False)
-        if len(solution.placed) == len(keys.frames):
-            return _stand_up(problem, solution)
-    probes = (read_image(Path(problem.folder), keys.frames[k]) for k in evenly(len(keys.frames), 6))
-    if not problem.masks and is_background_still(list(probes)):
-        return Solution.given([])
-    return _stand_up(problem, _map_features(problem, problem.settings, persist=True))
+        features = _detect(problem, _GLANCE, views)
+        graph, solution = _map(problem, list(features.values()), persist=False)
+        lost = np.setdiff1d(views, solution.placed)
+    if len(lost):
+        probes = [read_image(Path(problem.folder), keys.frames[k]) for k in evenly(len(views), 6)]
+        if not problem.masks and is_background_still(probes):
+            return Solution.given([])
+        near_lost = np.intersect1d(views, lost[:, None] + np.arange(-_MARGIN, _MARGIN + 1))
+        features |= _detect(problem, problem.settings, near_lost)
+        graph, solution = _map(problem, list(features.values()), persist=True)
+    solution = _calibrate(problem, solution)
+    if len({camera.focal[0] for camera in solution.cameras}) > len(set(graph.lenses)):
+        # The lens zooms, so the mapper may have lost views or points to its one focal length.
+        again = Mapper(replace(graph, lenses=views)).start(graph.backbone())
+        if len(again.placed) >= len(solution.placed):
+            return _calibrate(problem, again)
+    return solution
 
 
-def _map_features(problem: Problem, settings: CameraSettings, persist: bool) -> Solution:
-    is_video, total = problem.keys.is_video, len(problem.keys.frames)
-    features = _detect(problem, settings)
+def _map(
+    problem: Problem, features: list[sift.Features], persist: bool
+) -> tuple[ViewGraph, Solution]:
     graph = _empty_graph(problem, [found.pixels for found in features])
     rng = np.random.default_rng(problem.seed)
     # A second lap at another height has the object in common with the first, but no background.
@@ -48,24 +62,18 @@ def _map_features(problem: Problem, settings: CameraSettings, persist: bool) -> 
         sift.likeness([f.descriptors[f.central | whole] for f in features], rng)
         for whole in (True, False)
     ]
-    gaps, retrieved = (_GAPS, 2) if is_video else ((1,), _RETRIEVED)
+    gaps, retrieved = (_GAPS, 2) if problem.keys.is_video else ((1,), _RETRIEVED)
     graph.match(features, {p for a in likenesses for p in sift.choose_pairs(a, gaps, retrieved)})
     mapper = Mapper(graph)
     solution = mapper.start(graph.backbone())
-    if persist and len(solution.placed) < total:
+    if persist and len(solution.placed) < len(features):
         more = {p for a in likenesses for p in sift.choose_pairs(a, (1, 2, 3), 3 * retrieved)}
         graph.match(features, {p for p in more if not np.isin(p, solution.placed).all()})
         if len(solution.placed):
             solution = mapper.grow()
-        if len(solution.placed) < _GOOD_SHARE * total:
+        if len(solution.placed) < _GOOD_SHARE * len(features):
             solution = max(solution, mapper.start(graph.inliers), key=lambda s: len(s.placed))
-    solution = _calibrate(problem, solution)
-    if len({camera.focal[0] for camera in solution.cameras}) > len(set(graph.lenses)):
-        # The lens zooms, so the mapper may have lost views or points to its one focal length.
-        again = Mapper(replace(graph, lenses=np.arange(total))).start(graph.backbone())
-        if len(again.placed) >= len(solution.placed):
-            return _calibrate(problem, again)
-    return solution
+    return graph, solution
 
 
 def _calibrate(problem: Problem, solution: Solution) -> Solution:
@@ -88,8 +96,10 @@ def _map_tracks(problem: Problem) -> Solution:
     return _calibrate(problem, Mapper(graph).start(graph.inliers))
 
 
-def _detect(problem: Problem, settings: CameraSettings) -> list[sift.Features]:
-    frames, found = problem.keys.frames, []
+def _detect(
+    problem: Problem, settings: CameraSettings, views: np.ndarray
+) -> dict[int, sift.Features]:
+    frames, found = problem.keys.frames, {}
     # Photos lie further apart than a video's key frames, and so need more features in common.
     count = settings.features * (1 if problem.keys.is_video else 2)
 
@@ -99,9 +109,9 @@ def _detect(problem: Problem, settings: CameraSettings) -> list[sift.Features]:
             return sift.detect(image, count, settings.longest_side)
         return sift.detect_within(problem.masks[view], image, count, settings.longest_side)
 
-    for features in in_parallel(detect, range(len(frames))):
-        found.append(features)
-        report_step("finding features", len(frames))
+    for view, features in zip(views.tolist(), in_parallel(detect, views), strict=True):
+        found[view] = features
+        report_step("finding features", len(views))
     return found
 
 

@@ -40,8 +40,10 @@ def calibrate(solution: Solution, devices: np.ndarray, scales: np.ndarray) -> So
         best = attempt(replace(best.solution, cameras=cameras, error_px=np.inf))
     best = attempt(best.solution, k2=devices)
     best = attempt(best.solution, cx=devices, cy=devices)
-    if len(set(lenses)) > len(set(devices)):  # one lens, cropped to several sizes
-        start = _tie(_tie(start, devices, "focal", scales), devices, "radial", 1)
+    if len(set(lenses)) > len(set(devices)):  # one lens that zooms, or is cropped to several sizes
+        start = _tie(start, devices, "radial", 1)
+        best = attempt(start, k1=devices)
+        start = _tie(start, devices, "focal", scales)
         best = attempt(start, f=devices, k1=devices, k2=held, cx=each, cy=each)
     best = attempt(best.solution, f=each)
     best = attempt(best.solution, cx=each, cy=each)
