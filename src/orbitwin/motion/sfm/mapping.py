@@ -19,8 +19,12 @@ from orbitwin.runtime.processes import report_step
 from orbitwin.runtime.threads import WORKERS
 
 _MIN_POINTS_SEEN = 20
-_MOST_DRIFT_DEG = 20  # of the backbone's rotations; a twin view is off by far more
+# A pair's rotation may differ from the model's by noise, and by drift for each step of the backbone
+# between its views. A twin view is off by more.
+_NOISE_DEG, _DRIFT_DEG, _MOST_DEG = 6, 1.5, 25
+_FITTING_PX, _FITTING_SHARE = 2, 0.7  # matches that a model explains need no pose of their own
 _LOOP_GAP = 0.05  # of the picture's diagonal: how far drift may have split a point in two
+_REACHES = 2, 4, np.inf  # steps of the backbone; lost views are placed by the nearest pairs first
 _POSE_MATCHES = 100  # enough for a rough relative pose
 
 
@@ -30,7 +34,7 @@ class Mapper:
         pycolmap.set_random_seed(graph.seed)
         self.graph, self._options = graph, _options(graph.seed)
         self._models = pycolmap.ReconstructionManager()
-        self._checked: dict[Pair, bool] = {}
+        self._disagreement: dict[Pair, float] = {}  # degrees
 
     def start(self, pairs: Iterable[Pair]) -> Solution:
         """A new model from these pairs, grown by all that agree with it."""
@@ -40,26 +44,24 @@ class Mapper:
         models = sorted(map(found.get, range(found.size())), key=lambda m: -m.num_reg_images())
         if not models:
             return Solution.given([])
-        self._model, self._checked = models[0], {}
-        for model in models:
+        self._model, self._disagreement = models[0], {}
+        for model in models[1:]:
             self._check_pairs(model)
         return self.grow()
 
     def grow(self) -> Solution:
         """Takes in the graph's pairs, also those that were added since the start."""
-        model, options, size = self._model, self._options, 0
-        while size < (size := model.num_reg_images()):
-            self._check_pairs(model)
-            pairs = [pair for pair in self.graph.inliers if self._checked.get(pair, True)]
-            pipeline = self._pipeline(pairs, self._models)
-            mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
-            mapper.begin_reconstruction(model)
-            self._close_loops(mapper)
-            mapper.end_reconstruction(False)
-            if size < len(self.graph.cameras):
+        model, total = self._model, len(self.graph.cameras)
+        self._close_loops()
+        for reach in _REACHES:
+            while (size := model.num_reg_images()) < total:
+                pipeline = self._pipeline(self._trusted_pairs(reach), self._models)
                 mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
-                pipeline.reconstruct_sub_model(mapper, options.get_mapper(), model)
+                pipeline.reconstruct_sub_model(mapper, self._options.get_mapper(), model)
                 mapper.end_reconstruction(False)
+                if model.num_reg_images() <= size:
+                    break
+                self._close_loops()
         solution = self._solution()
         if len(solution.placed):
             solution = solution.without(find_detached(solution))
@@ -67,8 +69,21 @@ class Mapper:
             model.deregister_frame(image_id)  # so that more matches may place it again
         return solution
 
-    def _close_loops(self, mapper: pycolmap.IncrementalMapper) -> None:
-        options = self._options
+    def _trusted_pairs(self, reach: float) -> list[Pair]:
+        """Those that agree with a model, and unchecked ones within `reach` along the backbone."""
+        hops, off = self.graph.hops(), self._disagreement
+        tolerances = np.minimum(_NOISE_DEG + _DRIFT_DEG * hops, _MOST_DEG)
+        return [
+            p
+            for p in self.graph.inliers
+            if (off[p] < tolerances[p] if p in off else hops[p] <= reach)
+        ]
+
+    def _close_loops(self) -> None:
+        self._check_pairs(self._model)
+        options, pipeline = self._options, self._pipeline(self._trusted_pairs(0), self._models)
+        mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
+        mapper.begin_reconstruction(self._model)
         loose, adjustment = options.get_triangulation(), options.get_global_bundle_adjustment()
         adjustment.ceres.loss_function_type = pycolmap.LossFunctionType.SOFT_L1
         loose.merge_max_reproj_error = _LOOP_GAP * np.hypot(*self.graph.cameras[0].size)
@@ -78,19 +93,27 @@ class Mapper:
             mapper.iterative_global_refinement(
                 1, 0, options.get_mapper(), adjustment, triangulation
             )
+        mapper.end_reconstruction(False)
 
     def _check_pairs(self, model: pycolmap.Reconstruction) -> None:
         options = pycolmap.RANSACOptions(max_error=3, min_num_trials=20, max_num_trials=100)
         options.random_seed, placed = self.graph.seed, {k - 1 for k in model.reg_image_ids()}
         for pair, matches in self.graph.inliers.items():
-            if pair in self._checked or not placed.issuperset(pair):
+            if not placed.issuperset(pair):
                 continue
             a, b = (model.image(view + 1) for view in pair)
             in_a, in_b = self.graph.pixels(pair, matches[:: len(matches) // _POSE_MATCHES + 1])
-            fit = pycolmap.estimate_relative_pose(a.camera, in_a, b.camera, in_b, options)
-            turn = (b.cam_from_world() * a.cam_from_world().inverse()).rotation
-            off = np.degrees(turn.angle_to(fit["cam2_from_cam1"].rotation)) if fit else np.inf
-            self._checked[pair] = off < _MOST_DRIFT_DEG
+            b_from_a = b.cam_from_world() * a.cam_from_world().inverse()
+            squared = pycolmap.compute_squared_sampson_error(
+                a.camera.cam_from_img(in_a),
+                b.camera.cam_from_img(in_b),
+                pycolmap.essential_matrix_from_pose(b_from_a),
+            )
+            off = 0.0
+            if np.mean(np.sqrt(squared) * a.camera.focal_length < _FITTING_PX) < _FITTING_SHARE:
+                fit = pycolmap.estimate_relative_pose(a.camera, in_a, b.camera, in_b, options)
+                off = b_from_a.rotation.angle_to(fit["cam2_from_cam1"].rotation) if fit else np.pi
+            self._disagreement[pair] = np.degrees(off)
 
     def _pipeline(
         self, pairs: Iterable[Pair], models: pycolmap.ReconstructionManager
@@ -124,7 +147,10 @@ class Mapper:
         """Without the views that go against all their most trusted pairs."""
         model, placed, cameras, rows = self._model, [], [], []
         agreed = {
-            view for pair in self.graph.backbone() if self._checked.get(pair, True) for view in pair
+            view
+            for pair in self.graph.backbone()
+            if self._disagreement.get(pair, 0) < _MOST_DEG
+            for view in pair
         }
         numbers = {name: number for number, name in enumerate(model.points3D)}
         for image in map(model.image, sorted(model.reg_image_ids())):

@@ -15,13 +15,14 @@ from orbitwin.vision.overlays import Matches, without_overlays
 
 Pair = tuple[int, int]
 
-MIN_MATCHES = 15  # fewer can fit an epipolar geometry by chance
+MIN_MATCHES, _CHANCE = 15, 0.15  # so many, and this share, can fit an epipolar geometry by chance
 _EPIPOLAR_PX = 3.0
 _FIRST_FEATURES = 1500  # the best of each view; matching costs the square of this
 _ENOUGH_MATCHES = 200  # more add little to a pair
 _BEST_PAIRS = 4  # of each view, which are worth matching in full
 _CELLS = 24  # along a picture's side
-_ORDER_PRIOR = 3  # times the weight, for photos that follow each other
+_IN_ORDER = 0.5  # of the weight of a photo's best pair, which that with the next one usually has
+_ORDER_PRIOR = 5  # times their weight is added for views that follow each other
 _SEQUENCE = 4  # key frames of a video that surely show the same side
 
 
@@ -69,19 +70,31 @@ class ViewGraph:
 
         def verify(pair: Pair) -> np.ndarray:
             fit = pycolmap.estimate_fundamental_matrix(*self.pixels(pair, matches[pair]), options)
-            return matches[pair][fit["inlier_mask"] if fit else []]
+            is_sound = fit and fit["num_inliers"] >= MIN_MATCHES + _CHANCE * len(matches[pair])
+            return matches[pair][fit["inlier_mask"] if is_sound else []]
 
         pairs = [pair for pair in matches if len(matches[pair]) >= MIN_MATCHES]
         verified = zip(pairs, in_parallel(verify, pairs), strict=True)
-        self.inliers |= {pair: kept for pair, kept in verified if len(kept) >= MIN_MATCHES}
+        self.inliers |= {pair: kept for pair, kept in verified if len(kept)}
 
     def pixels(self, pair: Pair, matches: np.ndarray) -> list[np.ndarray]:
         return [self.keypoints[view][column] for view, column in zip(pair, matches.T, strict=True)]
 
+    def hops(self) -> np.ndarray:
+        """[V, V]: steps along the backbone."""
+        edges = np.zeros((len(self.cameras),) * 2)
+        for pair in self.backbone():
+            edges[pair] = 1
+        return csgraph.shortest_path(edges, directed=False)
+
     def backbone(self) -> list[Pair]:
         """The pairs that repeated print is least likely to have made: a maximum spanning tree,
         and in a video all near neighbours. With no long cycle, it cannot fold an orbit."""
-        tree = csgraph.minimum_spanning_tree(-self._weights()).toarray()
+        weights = self._weights()
+        following = np.diagonal(weights, 1)
+        if self.is_sequence or np.median(following / (weights.max(1)[1:] + 1)) > _IN_ORDER:
+            weights += _ORDER_PRIOR * np.diag(following, 1)
+        tree = csgraph.minimum_spanning_tree(-weights).toarray()
         reach = _SEQUENCE if self.is_sequence else 0
         return [(i, j) for i, j in self.inliers if tree[i, j] or tree[j, i] or j - i <= reach]
 
@@ -94,6 +107,5 @@ class ViewGraph:
                 len(np.unique(np.floor(_CELLS * pixels / self.cameras[view].size) @ [1, _CELLS]))
                 for view, pixels in zip((i, j), self.pixels((i, j), matches), strict=True)
             )
-            prior = _CELLS**2 if self.is_sequence else _ORDER_PRIOR
-            weights[i, j] = weights[j, i] = cells * (prior if j == i + 1 else 1)
+            weights[i, j] = weights[j, i] = cells
         return weights
