@@ -1,11 +1,8 @@
-"""Views that hang on to a model by its distant background alone.
-
-Far points fix a camera's rotation but not its position, so a stretch of the walk can drift off or
-shrink to a spot, and still fit every match that the model kept.
-"""
+"""Views that a model has placed wrongly, though they fit every match that it kept."""
 
 import numpy as np
 from scipy import sparse
+from scipy.cluster.hierarchy import DisjointSet
 
 from orbitwin.motion.sfm.problem import Solution
 
@@ -14,8 +11,26 @@ _DEPTH_RANGE = 3  # times that distance: a point is near
 _LEAST_SHARED = 5  # near points, for two views to hold each other in place
 
 
+def find_contradicted(
+    solution: Solution, tree: set[tuple[int, int]], agrees: dict[tuple[int, int], bool]
+) -> list[int]:
+    """The key frames on the smaller side of a pair of the `tree` that the model goes against, as
+    it does where twin labels have folded it."""
+    placed = set(solution.placed.tolist())
+    broken = {pair for pair in tree if placed.issuperset(pair) and not agrees.get(pair, True)}
+    pieces = DisjointSet(placed | {view for pair in tree for view in pair})
+    for pair in tree - broken:
+        pieces.merge(*pair)
+    kept: set[int] = set()
+    for piece in sorted((piece & placed for piece in pieces.subsets()), key=len, reverse=True):
+        if not any(piece & set(pair) and kept & set(pair) for pair in broken):
+            kept |= piece
+    return sorted(placed - kept)
+
+
 def find_detached(solution: Solution) -> list[int]:
-    """The key frames outside the largest group that near points hold together."""
+    """The key frames outside the largest group that near points hold together. Far points fix a
+    camera's rotation but not its position, so a stretch of the walk can shrink to a spot."""
     points, views = (
         solution.observations[:, 0],
         np.searchsorted(solution.placed, solution.observations[:, 1]),

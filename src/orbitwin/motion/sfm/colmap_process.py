@@ -64,7 +64,7 @@ def _map(
     ]
     gaps, retrieved = (_GAPS, 2) if problem.keys.is_video else ((1,), _RETRIEVED)
     graph.match(features, {p for a in likenesses for p in sift.choose_pairs(a, gaps, retrieved)})
-    mapper = Mapper(graph)
+    mapper = Mapper(graph, is_cautious=not persist)
     solution = mapper.start(graph.backbone())
     if persist and len(solution.placed) < len(features):
         more = {p for a in likenesses for p in sift.choose_pairs(a, (1, 2, 3), 3 * retrieved)}
@@ -72,7 +72,8 @@ def _map(
         if len(solution.placed):
             solution = mapper.grow()
         if len(solution.placed) < _GOOD_SHARE * len(features):
-            solution = max(solution, mapper.start(graph.inliers), key=lambda s: len(s.placed))
+            again = Mapper(graph, is_cautious=True).start(graph.inliers)
+            solution = max(solution, again, key=lambda found: len(found.placed))
     return graph, solution
 
 

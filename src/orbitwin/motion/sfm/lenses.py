@@ -38,7 +38,8 @@ def calibrate(solution: Solution, devices: np.ndarray, scales: np.ndarray) -> So
     if np.median([camera.radial[0] for camera in best.solution.cameras]) < _BARREL:
         cameras = [replace(c, radial=np.zeros(2), is_fisheye=True) for c in best.solution.cameras]
         best = attempt(replace(best.solution, cameras=cameras, error_px=np.inf))
-    best = attempt(best.solution, k2=devices)
+    bent = attempt(best.solution, k2=devices)
+    best = best if any(map(_folds, bent.solution.cameras)) else bent
     best = attempt(best.solution, cx=devices, cy=devices)
     if len(set(lenses)) > len(set(devices)):  # one lens that zooms, or is cropped to several sizes
         start = _tie(start, devices, "radial", 1)
@@ -68,6 +69,12 @@ class _Fit:
         values = [len(set(group) - {-1}) for group in self.groups.values()]
         terms = np.sqrt(values).sum() + _FISHEYE_TERMS * self.solution.cameras[0].is_fisheye
         return float(np.log(self.solution.error_px) + _TERM_COST * terms)
+
+
+def _folds(camera: Camera) -> bool:
+    """Whether the polynomial turns back soon beyond the corners, as one fitted to the middle can."""
+    r2 = ((camera.size / camera.focal) ** 2).sum() / 3
+    return bool(1 + 3 * camera.radial[0] * r2 + 5 * camera.radial[1] * r2**2 < 0.3)
 
 
 def _tie(solution: Solution, lenses: np.ndarray, term: str, units: np.ndarray | float) -> Solution:

@@ -12,7 +12,7 @@ import numpy as np
 import pycolmap
 
 from orbitwin.geometry.transforms import compose
-from orbitwin.motion.sfm.audit import find_detached
+from orbitwin.motion.sfm.audit import find_contradicted, find_detached
 from orbitwin.motion.sfm.problem import Solution
 from orbitwin.motion.sfm.view_graph import MIN_MATCHES, Pair, ViewGraph
 from orbitwin.runtime.processes import report_step
@@ -22,14 +22,20 @@ _MIN_POINTS_SEEN = 20
 # A pair's rotation may differ from the model's by noise, and by drift for each step of the backbone
 # between its views. A twin view is off by more.
 _NOISE_DEG, _DRIFT_DEG, _MOST_DEG = 6, 1.5, 25
-_FITTING_PX, _FITTING_SHARE = 2, 0.7  # matches that a model explains need no pose of their own
+# A model agrees with a pair if it fits this share of what the pair's own pose does, which may be
+# the wrong one of a plane's two.
+_FITTING_PX, _FITTING_SHARE = 3, 0.7
 _LOOP_GAP = 0.05  # of the picture's diagonal: how far drift may have split a point in two
-_REACHES = 2, 4, np.inf  # steps of the backbone; lost views are placed by the nearest pairs first
+# How lost views are registered, the safest way first: by pairs within so many steps of the
+# backbone, and by so many points. After a wide step, few points are seen three times.
+_WAYS = (2, _MIN_POINTS_SEEN), (1, 10), (2, 10), (np.inf, _MIN_POINTS_SEEN)
+_MOST_ROUNDS = 8  # of registering and closing loops
 _POSE_MATCHES = 100  # enough for a rough relative pose
 
 
 class Mapper:
-    def __init__(self, graph: ViewGraph) -> None:
+    def __init__(self, graph: ViewGraph, is_cautious: bool = False) -> None:
+        self._ways = _WAYS[:1] if is_cautious else _WAYS
         pycolmap.logging.minloglevel, pycolmap.logging.logtostderr = 2, True
         pycolmap.set_random_seed(graph.seed)
         self.graph, self._options = graph, _options(graph.seed)
@@ -51,23 +57,32 @@ class Mapper:
 
     def grow(self) -> Solution:
         """Takes in the graph's pairs, also those that were added since the start."""
-        model, total = self._model, len(self.graph.cameras)
+        model = self._model
         self._close_loops()
-        for reach in _REACHES:
-            while (size := model.num_reg_images()) < total:
-                pipeline = self._pipeline(self._trusted_pairs(reach), self._models)
-                mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
-                pipeline.reconstruct_sub_model(mapper, self._options.get_mapper(), model)
-                mapper.end_reconstruction(False)
-                if model.num_reg_images() <= size:
-                    break
-                self._close_loops()
+        for _ in range(_MOST_ROUNDS):
+            if model.num_reg_images() == len(self.graph.cameras) or not any(
+                self._register(*way) for way in self._ways
+            ):
+                break
+            self._close_loops()
         solution = self._solution()
         if len(solution.placed):
+            agreeing = {pair: off < _MOST_DEG for pair, off in self._disagreement.items()}
+            solution = solution.without(find_contradicted(solution, self.graph.tree(), agreeing))
             solution = solution.without(find_detached(solution))
         for image_id in set(model.reg_image_ids()) - set(solution.placed + 1):
             model.deregister_frame(image_id)  # so that more matches may place it again
         return solution
+
+    def _register(self, reach: float, least_points: int) -> bool:
+        size, options = self._model.num_reg_images(), self._options.get_mapper()
+        options.abs_pose_min_num_inliers = least_points
+        options.abs_pose_max_error *= least_points / _MIN_POINTS_SEEN  # the fewer, the closer
+        pipeline = self._pipeline(self._trusted_pairs(reach), self._models)
+        mapper = pycolmap.IncrementalMapper(pipeline.database_cache)
+        pipeline.reconstruct_sub_model(mapper, options, self._model)
+        mapper.end_reconstruction(False)
+        return bool(self._model.num_reg_images() > size)
 
     def _trusted_pairs(self, reach: float) -> list[Pair]:
         """Those that agree with a model, and unchecked ones within `reach` along the backbone."""
@@ -96,7 +111,9 @@ class Mapper:
         mapper.end_reconstruction(False)
 
     def _check_pairs(self, model: pycolmap.Reconstruction) -> None:
-        options = pycolmap.RANSACOptions(max_error=3, min_num_trials=20, max_num_trials=100)
+        options = pycolmap.RANSACOptions(
+            max_error=_FITTING_PX, min_num_trials=20, max_num_trials=100
+        )
         options.random_seed, placed = self.graph.seed, {k - 1 for k in model.reg_image_ids()}
         for pair, matches in self.graph.inliers.items():
             if not placed.issuperset(pair):
@@ -109,10 +126,11 @@ class Mapper:
                 b.camera.cam_from_img(in_b),
                 pycolmap.essential_matrix_from_pose(b_from_a),
             )
-            off = 0.0
-            if np.mean(np.sqrt(squared) * a.camera.focal_length < _FITTING_PX) < _FITTING_SHARE:
+            fitting, off = np.sum(np.sqrt(squared) * a.camera.focal_length < _FITTING_PX), 0.0
+            if fitting < _FITTING_SHARE * len(in_a):
                 fit = pycolmap.estimate_relative_pose(a.camera, in_a, b.camera, in_b, options)
-                off = b_from_a.rotation.angle_to(fit["cam2_from_cam1"].rotation) if fit else np.pi
+                if fit and fitting < _FITTING_SHARE * fit["num_inliers"]:
+                    off = b_from_a.rotation.angle_to(fit["cam2_from_cam1"].rotation)
             self._disagreement[pair] = np.degrees(off)
 
     def _pipeline(
@@ -144,18 +162,11 @@ class Mapper:
         return pipeline
 
     def _solution(self) -> Solution:
-        """Without the views that go against all their most trusted pairs."""
         model, placed, cameras, rows = self._model, [], [], []
-        agreed = {
-            view
-            for pair in self.graph.backbone()
-            if self._disagreement.get(pair, 0) < _MOST_DEG
-            for view in pair
-        }
         numbers = {name: number for number, name in enumerate(model.points3D)}
         for image in map(model.image, sorted(model.reg_image_ids())):
             view, pose = image.image_id - 1, image.cam_from_world().inverse()
-            if image.num_points3D < _MIN_POINTS_SEEN or view not in agreed:
+            if image.num_points3D < _MIN_POINTS_SEEN:
                 continue
             focal, _, _, k1 = image.camera.params
             placed.append(view)

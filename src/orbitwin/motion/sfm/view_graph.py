@@ -88,15 +88,18 @@ class ViewGraph:
         return csgraph.shortest_path(edges, directed=False)
 
     def backbone(self) -> list[Pair]:
-        """The pairs that repeated print is least likely to have made: a maximum spanning tree,
-        and in a video all near neighbours. With no long cycle, it cannot fold an orbit."""
+        """The tree, and in a video all near neighbours. With no long cycle, it cannot fold."""
+        tree, reach = self.tree(), _SEQUENCE if self.is_sequence else 0
+        return [(i, j) for i, j in self.inliers if (i, j) in tree or j - i <= reach]
+
+    def tree(self) -> set[Pair]:
+        """The pairs that repeated print is least likely to have made: a maximum spanning tree."""
         weights = self._weights()
         following = np.diagonal(weights, 1)
         if self.is_sequence or np.median(following / (weights.max(1)[1:] + 1)) > _IN_ORDER:
             weights += _ORDER_PRIOR * np.diag(following, 1)
         tree = csgraph.minimum_spanning_tree(-weights).toarray()
-        reach = _SEQUENCE if self.is_sequence else 0
-        return [(i, j) for i, j in self.inliers if tree[i, j] or tree[j, i] or j - i <= reach]
+        return {(i, j) for i, j in self.inliers if tree[i, j] or tree[j, i]}
 
     def _weights(self) -> np.ndarray:
         """[V, V]: how much of the pictures the inliers cover. A true pair shares the background
