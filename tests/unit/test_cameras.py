@@ -66,7 +66,7 @@ def test_the_lens_model_follows_the_evidence(lens):
         assert ours.focal == pytest.approx(theirs.focal, rel=0.003)
         assert ours.radial == pytest.approx(theirs.radial, abs=0.02)
         assert ours.centre == pytest.approx(
-            theirs.centre, abs=4 * (theirs.centre != (400, 300)).any()
+            theirs.centre, abs=4.0 * (theirs.centre != (400, 300)).any()
         )
     centres = ([camera.position for camera in cameras] for cameras in (found, true))
     assert trimesh.registration.procrustes(*centres, reflection=False)[2] < 0.003**2

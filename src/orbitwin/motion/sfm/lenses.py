@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from orbitwin.geometry import orbit
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.sfm.problem import Solution
@@ -46,8 +47,11 @@ def calibrate(solution: Solution, devices: np.ndarray, scales: np.ndarray) -> So
         best = attempt(start, k1=devices)
         start = _tie(start, devices, "focal", scales)
         best = attempt(start, f=devices, k1=devices, k2=held, cx=each, cy=each)
-    best = attempt(best.solution, f=each)
-    best = attempt(best.solution, cx=each, cy=each)
+    # A zoom and a wandering crop can each stand in for some of the other, so the better goes first.
+    per_view = [attempt(best.solution, f=each), attempt(best.solution, cx=each, cy=each)]
+    if (better := min(per_view, key=lambda fit: fit.cost)) is not best:
+        best = better
+        best = attempt(best.solution, f=each, cx=each, cy=each)
     solution = _adjust(replace(solution, cameras=best.solution.cameras), hold_cameras=True)
     return _adjust(solution, best.groups)
 
@@ -72,7 +76,7 @@ class _Fit:
 
 
 def _folds(camera: Camera) -> bool:
-    """Whether the polynomial turns back soon beyond the corners, as one fitted to the middle can."""
+    """Whether the polynomial turns back near the corners, as one fitted to the middle can."""
     r2 = ((camera.size / camera.focal) ** 2).sum() / 3
     return bool(1 + 3 * camera.radial[0] * r2 + 5 * camera.radial[1] * r2**2 < 0.3)
 
