@@ -24,7 +24,7 @@ from orbitwin.vision.prompts import Prompts
 from orbitwin.vision.stereo import DepthView
 
 
-def find(stage, cameras, world_from_truth, rng):
+def find(stage, cameras, world_from_truth, rng, greedy=False):
     """Stereo is exact. In SAM's place stand the true masks, but every
     fifth shows the left half of the frame instead."""
     shots = [film.shoot(stage, camera.resized(0.5)) for camera in cameras]
@@ -41,9 +41,15 @@ def find(stage, cameras, world_from_truth, rng):
     cloud = cloud.moved(world_from_truth)
 
     def encode(frame, window):
-        mask = film.shoot(stage, cameras[frame].resized(0.5)).mask
-        mask = np.indices(mask.shape)[1] < mask.shape[1] / 2 if frame % 5 == 4 else mask
-        return SimpleNamespace(window=window, prompt=lambda *_: [(Mask.of(mask), 0.9)])
+        def prompt(inside, outside, box=window * 0):
+            camera = cameras[frame].resized(0.5)
+            places = (np.dstack(np.indices(camera.shape)[::-1]) + 0.5) / camera.size
+            boxed = ((places > box[0] - 0.01) & (places < box[1] + 0.01)).all(-1)
+            clutter = film.shoot(Stage(stage.clutter), camera).mask
+            mask = shots[frame].mask | (clutter & boxed & greedy)
+            return [(Mask.of(places[..., 0] < 0.5 if frame % 5 == 4 else mask), 0.9)]
+
+        return SimpleNamespace(window=window, prompt=prompt)
 
     footage, prompts = SimpleNamespace(read=lambda frame: frame, encode=encode), Prompts([], {})
     trajectory = Trajectory.rigid(np.arange(len(cameras)), cloud.cameras, True)
@@ -108,14 +114,14 @@ def test_a_wall_is_a_support_but_not_the_ground():
     ("place", "belongs"), [((0, -0.15, 0.12), True), ((0, -0.45, 0.12), False)]
 )
 def test_a_wheel_under_the_object_is_its_own_and_a_ball_beside_it_is_not(place, belongs):
-    """No mask has either."""
+    """The masks take in either, if it lies in the box that they are prompted with."""
     body = Shape((0, 0, 0.4), (0.2, 0.25, 0.08), 0.02, (1, 1, 1))
     leg, ball = (
         Shape((0, 0.2, 0.17), (0, 0, 0.15), 0.05, (1, 1, 1)),
         Shape(place, (0, 0, 0), 0.12, (1, 1, 1)),
     )
     cameras = film.walk_round(16, (400, 300), distortion=0)
-    found = find(Stage((body, leg), (ball,)), cameras, np.eye(4), np.random.default_rng(0))
+    found = find(Stage((body, leg), (ball,)), cameras, np.eye(4), np.random.default_rng(0), True)
     points = transform_points(np.linalg.inv(found.support_from_world), found.points)
     assert (ball.distance(points) < 0.02).any() == belongs
 

@@ -56,11 +56,11 @@ def discover(
         need_points(0)
     support = find_support(points, seeds, cameras, voxel, np.random.default_rng(seed))
     if support:
-        free &= (above := support.clears(points, seeds, voxel))
+        free &= support.clears(points, seeds, voxel)
     chosen = grow(points, seeds, free, voxel)
     need_points(chosen.sum())
     if support:
-        chosen |= tucked_under(points, chosen, above, support, voxel)
+        chosen |= tucked_under(points, chosen, free, support, voxel)
         # The ground's own scatter trails off the feet, and would widen the box.
         is_packed = neighbour_distance(points[chosen], 6) < _DENSE * voxel
         chosen[chosen] = is_packed | (support.height(points[chosen]) > _LOW * voxel)

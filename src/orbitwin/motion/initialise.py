@@ -31,7 +31,7 @@ from orbitwin.vision.prompts import Prompts
 
 _GOOD_SCORE, _LEAST_PLACED = 0.75, 0.4  # shares of the key frames
 # Between two views of the object. A lid that swings before a fixed camera turns by under 120.
-_LEAST_SPAN_DEG = {True: 60, False: 120}  # by whether it stands
+LEAST_SPAN_DEG = {True: 45, False: 120}  # by whether it stands
 _MIDDLE = 0.25  # of a frame's width and height
 
 
@@ -131,7 +131,7 @@ def initialise(
 def _coverage(initial: Initial) -> float:
     """1 or more where the views are far enough apart to give a shape. A joint's swing does too."""
     trajectory = initial.trajectory
-    return 1 if trajectory.joints else _span_deg(trajectory) / _LEAST_SPAN_DEG[trajectory.stands]
+    return 1 if trajectory.joints else _span_deg(trajectory) / LEAST_SPAN_DEG[trajectory.stands]
 
 
 def _misses_middle(initial: Initial) -> bool:

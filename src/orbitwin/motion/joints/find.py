@@ -5,7 +5,7 @@ from dataclasses import replace
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
-from orbitwin.motion.initialise import Initial
+from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.silhouettes.plain import find_plain_part
 from orbitwin.motion.silhouettes.residual import (
@@ -15,8 +15,6 @@ from orbitwin.motion.silhouettes.residual import (
 )
 from orbitwin.motion.tracks import track_object
 
-_LEAST_SPAN_DEG = 60
-
 
 def find_motion(initial: Initial, located: Located, wanted: int | None, seed: int) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
@@ -24,7 +22,9 @@ def find_motion(initial: Initial, located: Located, wanted: int | None, seed: in
     if initial.tool:
         part = initial.tool.moving_part(trajectory, found.support_from_world)
         return Motion(trajectory, [part], found.points)
-    if (span := orbit.angles_deg(trajectory.cameras, found.box.centre).max()) < _LEAST_SPAN_DEG:
+    if (span := orbit.angles_deg(trajectory.cameras, found.box.centre).max()) < LEAST_SPAN_DEG[
+        True
+    ]:
         raise ScanError(
             f"The cameras span only {span:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
