@@ -68,7 +68,7 @@ def test_the_lens_model_follows_the_evidence(lens):
         assert ours.centre == pytest.approx(
             theirs.centre, abs=4.0 * (theirs.centre != (400, 300)).any()
         )
-    centres = ([camera.position for camera in cameras] for cameras in (found, true))
+    centres = (np.array([c.position for c in cameras]) for cameras in (found, true))
     assert trimesh.registration.procrustes(*centres, reflection=False)[2] < 0.003**2
 
 
