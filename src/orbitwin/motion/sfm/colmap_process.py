@@ -9,7 +9,7 @@ from orbitwin.capture.key_frames import MIN_FRAMES, image_size, read_image
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly
 from orbitwin.motion.sfm.lenses import calibrate, resolve_depth_reversal
-from orbitwin.motion.sfm.mapping import Mapper
+from orbitwin.motion.sfm.mapping import BY_FEW_POINTS, BY_MANY_POINTS, Mapper
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Problem, Solution
 from orbitwin.motion.sfm.view_graph import ViewGraph
 from orbitwin.runtime.processes import report_step, serve
@@ -64,16 +64,17 @@ def _map(
     ]
     gaps, retrieved = (_GAPS, 2) if problem.keys.is_video else ((1,), _RETRIEVED)
     graph.match(features, {p for a in likenesses for p in sift.choose_pairs(a, gaps, retrieved)})
-    mapper = Mapper(graph, is_cautious=not persist)
+    mapper = Mapper(graph)
     solution = mapper.start(graph.backbone())
     if persist and len(solution.placed) < len(features):
         more = {p for a in likenesses for p in sift.choose_pairs(a, (1, 2, 3), 3 * retrieved)}
         graph.match(features, {p for p in more if not np.isin(p, solution.placed).all()})
         if len(solution.placed):
             solution = mapper.grow()
-        if len(solution.placed) < _GOOD_SHARE * len(features):
-            again = Mapper(graph, is_cautious=True).start(graph.inliers)
-            solution = max(solution, again, key=lambda found: len(found.placed))
+        for ways, pairs in (BY_FEW_POINTS, graph.backbone()), (BY_MANY_POINTS, graph.inliers):
+            if len(solution.placed) < _GOOD_SHARE * len(features):
+                again = Mapper(graph, ways).start(pairs)
+                solution = max(solution, again, key=lambda found: len(found.placed))
     return graph, solution
 
 

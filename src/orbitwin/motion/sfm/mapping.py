@@ -27,18 +27,20 @@ _NOISE_DEG, _DRIFT_DEG, _MOST_DEG = 6, 1.5, 25
 _FITTING_PX, _FITTING_SHARE = 3, 0.7
 _LOOP_GAP = 0.05  # of the picture's diagonal: how far drift may have split a point in two
 # How lost views are registered, the safest way first: by pairs within so many steps of the
-# backbone, and by so many points. After a wide step, few points are seen three times.
-_WAYS = (2, _MIN_POINTS_SEEN), (1, 10), (2, 10), (np.inf, _MIN_POINTS_SEEN)
+# backbone, and by so many points. After a wide step few points are seen three times, and fewer
+# must do; but a wrong pose may then fit.
+Ways = tuple[tuple[float, int], ...]
+BY_MANY_POINTS: Ways = (2, _MIN_POINTS_SEEN), (4, _MIN_POINTS_SEEN), (np.inf, _MIN_POINTS_SEEN)
+BY_FEW_POINTS: Ways = (2, _MIN_POINTS_SEEN), (1, 10), (2, 10)
 _MOST_ROUNDS = 8  # of registering and closing loops
 _POSE_MATCHES = 100  # enough for a rough relative pose
 
 
 class Mapper:
-    def __init__(self, graph: ViewGraph, is_cautious: bool = False) -> None:
-        self._ways = _WAYS[:1] if is_cautious else _WAYS
+    def __init__(self, graph: ViewGraph, ways: Ways = BY_MANY_POINTS) -> None:
         pycolmap.logging.minloglevel, pycolmap.logging.logtostderr = 2, True
         pycolmap.set_random_seed(graph.seed)
-        self.graph, self._options = graph, _options(graph.seed)
+        self.graph, self._ways, self._options = graph, ways, _options(graph.seed)
         self._models = pycolmap.ReconstructionManager()
         self._disagreement: dict[Pair, float] = {}  # degrees
 
