@@ -6,12 +6,16 @@ from dataclasses import replace
 import cv2
 import numpy as np
 import pytest
+import trimesh
 from PIL import ExifTags, Image
 
 import orbitwin
 from orbitwin.apps.synthetic import film, scenes
+from orbitwin.capture.key_frames import Needs, extract_key_frames, open_source
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.sfm.records import read_records
+from orbitwin.motion.sfm.solve import solve_object
+from orbitwin.settings import PRESETS, Quality
 
 
 def solved(source, out):
@@ -125,3 +129,27 @@ def test_a_fisheye_is_written_as_one_and_read_back(tmp_path, robot, truth_from):
     found = replace(record.camera(cameras[0].size), world_from_camera=cameras[0].world_from_camera)
     pixels = np.array([[30.0, 135], [400, 40]])
     np.testing.assert_allclose(found.directions(pixels), cameras[0].directions(pixels), atol=0.01)
+
+
+def solved_on_masks(folder, images, masks):
+    settings, photos = PRESETS[Quality.PREVIEW], write_photos(folder / "photos", images)
+    keys = extract_key_frames(open_source(photos), folder, settings.frames, Needs())
+    return solve_object(keys, folder, masks, settings.cameras, 0)
+
+
+def test_masks_give_cameras_against_an_object_that_is_shifted(tmp_path, robot):
+    walk, shift = film.walk_round(16, (480, 360), 200), np.array([0.15, 0.1, 0])
+    moved = replace(robot, shapes=tuple(replace(s, centre=s.centre + shift) for s in robot.shapes))
+    shots = [film.shoot(moved if k >= 8 else robot, camera) for k, camera in enumerate(walk)]
+    masks = [shot.mask[:: 1 + k % 2, :: 1 + k % 2] for k, shot in enumerate(shots)]
+    solution = solved_on_masks(tmp_path, [shot.image for shot in shots], masks)
+    true = np.array([camera.position - shift * (k >= 8) for k, camera in enumerate(walk)])
+    found = np.array([camera.position for camera in solution.cameras])
+    assert trimesh.registration.procrustes(found, true, reflection=False)[2] < 0.02**2
+
+
+def test_frames_with_nothing_in_common_get_no_cameras(tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(8, 30, 40, 3), dtype=np.uint8)
+    masks = [np.full((6, 8), k > 1) for k in range(8)]
+    images = [cv2.resize(image, (320, 240)) for image in noise]
+    assert solved_on_masks(tmp_path, images, masks).cameras == []

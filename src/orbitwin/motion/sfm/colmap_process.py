@@ -69,7 +69,7 @@ def _map(
     if persist and len(solution.placed) < len(features):
         more = {p for a in likenesses for p in sift.choose_pairs(a, (1, 2, 3), 3 * retrieved)}
         graph.match(features, {p for p in more if not np.isin(p, solution.placed).all()})
-        if len(solution.placed):
+        if len(solution.placed) > 1:
             solution = mapper.grow()
         for ways, pairs in (BY_FEW_POINTS, graph.backbone()), (BY_MANY_POINTS, graph.inliers):
             if len(solution.placed) < _GOOD_SHARE * len(features):
@@ -84,9 +84,7 @@ def _calibrate(problem: Problem, solution: Solution) -> Solution:
     frames = problem.keys.frames
     devices = np.unique([frame.lens for frame in frames], return_inverse=True)[1]
     scales = _sizes(problem).max(1) / [max(frame.size) for frame in frames]
-    return calibrate(
-        resolve_depth_reversal(solution) if problem.masks else solution, devices, scales
-    )
+    return calibrate(resolve_depth_reversal(solution), devices, scales)
 
 
 def _map_tracks(problem: Problem) -> Solution:

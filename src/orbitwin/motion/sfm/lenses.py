@@ -20,6 +20,7 @@ _SAMPLED = 100  # points for each view
 _TERM_COST = 0.01
 _FISHEYE_TERMS = 5  # fewer programs can read that model, so it must be clearly better
 _SETTLED = 0.995  # of the error before a round of adjustment
+_FROM_AFAR = 0.4  # radius of the points over their distance, under which depth may be reversed
 _BARREL = -0.1  # k1 beyond which a lens may be a fisheye, whose own is -1/3
 
 
@@ -97,13 +98,8 @@ def _sample(solution: Solution) -> Solution:
     chosen = np.unique(points[order[rank < _SAMPLED]])
     kept = np.isin(points, chosen)
     observations = np.column_stack([np.searchsorted(chosen, points[kept]), views[kept]])
-    return replace(
-        solution,
-        points=solution.points[chosen],
-        observations=observations,
-        error_px=np.inf,
-        pixels=solution.pixels[kept],
-    )
+    fewer = solution.points[chosen], observations, solution.pixels[kept]
+    return Solution(solution.placed, solution.cameras, *fewer, np.inf)
 
 
 def _normalise(solution: Solution) -> Solution:
@@ -117,6 +113,9 @@ def resolve_depth_reversal(solution: Solution) -> Solution:
     """From afar, an object looks the same as its inside-out twin turning the other way. Both are
     adjusted, and perspective decides."""
     middle, flip, cameras = np.median(solution.points, 0), np.array([1, 1, -1]), []
+    radius = np.quantile(np.linalg.norm(solution.points - middle, axis=1), 0.75)
+    if radius > _FROM_AFAR * orbit.distance_to(solution.cameras, middle):
+        return solution
     for camera in solution.cameras:
         local = transform_points(camera.camera_from_world, middle)
         along_ray = np.eye(3) - 2 * np.outer(unit(local), unit(local))
@@ -132,16 +131,10 @@ def resolve_depth_reversal(solution: Solution) -> Solution:
 def _adjust(
     solution: Solution, groups: dict[str, np.ndarray] | None = None, hold_cameras: bool = False
 ) -> Solution:
-    parts, focal = (
-        np.zeros(len(solution.points), int),
-        np.median([c.focal for c in solution.cameras]),
-    )
+    table = np.column_stack(list(groups.values())) if groups else None
     start = Bundle.of(
-        solution.cameras,
-        [],
-        solution.points,
-        parts,
-        np.column_stack(list(groups.values())) if groups else None,
+        solution.cameras, [], solution.points, np.zeros(len(solution.points), int), table
     )
-    bundle, error = adjusted(start, Observations.of(solution), float(focal), hold_cameras)
+    focal = float(np.median([camera.focal for camera in solution.cameras]))
+    bundle, error = adjusted(start, Observations.of(solution), focal, hold_cameras)
     return replace(solution, cameras=bundle.cameras, points=bundle.points, error_px=error)

@@ -45,7 +45,7 @@ def solve_on_static_tracks(solution: Solution, source: Source, problem: Problem)
         return error
 
     best, most, used = solution, _CLEARLY_MORE * lengths[errors(solution) < _STILL_PX].sum(), outer
-    if most > lengths[lengths >= 3].sum():
+    if most > lengths.sum():  # no cameras could hold clearly more
         return solution
     for tolerance in _TOLERANCES_PX:
         chosen = [

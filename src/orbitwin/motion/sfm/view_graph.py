@@ -38,9 +38,9 @@ class ViewGraph:
 
     def match(self, features: Sequence[sift.Features], pairs: set[Pair]) -> None:
         """All `pairs` by their best features, then the weak ones that matter by all."""
-        self.match_best(features, pairs, _FIRST_FEATURES)
+        self._match_best(features, pairs, _FIRST_FEATURES)
         ranks = np.argsort(np.argsort(-self._weights()))
-        self.match_best(
+        self._match_best(
             features,
             {
                 (i, j)
@@ -51,7 +51,7 @@ class ViewGraph:
             max(map(len, self.keypoints)),
         )
 
-    def match_best(
+    def _match_best(
         self, features: Sequence[sift.Features], pairs: Iterable[Pair], count: int
     ) -> None:
         """By the first `count` features, unless that has been done."""
