@@ -44,6 +44,11 @@ def find_salient(
     seed: int,
 ) -> Saliency:
     name = "user" if prompts.any else segmenter if segmenter in SEGMENTERS else "transformer"
+    if foreground and len(cloud.points) < _MIN_POINTS:
+        raise ScanError(
+            "The object moves before the camera, and its poses give no depth. Turn it more slowly, "
+            "or put it down and walk round it."
+        )
     need_points(len(cloud.points))
     if foreground or (prompts.masks and not prompts.points):  # the masks will vote
         return Saliency(np.ones(len(cloud.points)), name)

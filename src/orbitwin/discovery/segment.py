@@ -68,11 +68,11 @@ class Sight:
     def ballot(self, mask: Mask, hand: Mask | None) -> np.ndarray:
         """[2, N]: the weight for each point, and against it. One that is hidden has little say."""
         inside = cv2.dilate(mask.at(self.camera.size).astype(np.uint8), np.ones((3, 3)))
-        inside, counts = self.projection.sample(inside) > 0, self.projection.in_frame.copy()
-        if hand:
-            counts &= ~self.projection.sample(hand.at(self.camera.size))
-        hidden = self.beyond < -2
-        return counts * np.array([inside * np.where(hidden, 0.03, 1), ~inside * ~hidden])
+        inside, hidden = self.projection.sample(inside) > 0, self.beyond < -2
+        ballot = np.array([inside * np.where(hidden, 0.03, 1), ~inside * ~hidden])
+        if hand:  # a point that is always under the hand is a finger's
+            ballot[:, self.projection.sample(hand.at(self.camera.size))] = [[0], [0.4]]
+        return ballot * self.projection.in_frame
 
     def sides(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """[N] each: the points in view that are the object's, and those that are not."""
@@ -190,12 +190,9 @@ def segment_object(
     votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))
     fits |= dict.fromkeys(prompts.masks.keys() & masks, 1.0)
 
-    # A wrong camera finds no depth on the object, and no mask of its shape. SAM may fail by itself,
+    # A wrong camera finds no depth where the object is, and no mask of its shape. SAM may fail by itself,
     # and so may stereo, so it takes both.
-    found = {
-        k: np.mean(np.abs(v.beyond(cloud.points[seeds])) < cloud.voxel)
-        for k, v in cloud.views.items()
-    }
+    found = {k: np.isfinite(v.beyond(cloud.points[seeds])).mean() for k, v in cloud.views.items()}
     overlaps = [sights[frame].overlap(mask, seeds) for frame, mask in masks.items()]
     misplaced = []
     for frame in (k for k in found if found[k] < _LEAST_FOUND * np.median([*found.values()])):

@@ -18,13 +18,14 @@ from scipy.special import softmax
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime import progress
-from orbitwin.vision.masks import Encode, Mask, spread
+from orbitwin.vision.masks import Encode, Promptable, Mask, spread
 
 _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
 _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
 _CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usual ones
 _LEAST_HELD = 0.25  # share of the probes that show a hand
 _SHARPNESS = 30.0  # log odds for a unit of cosine, between a patch and a labelled token
+_MOST_LIMBS = 12  # prompts for what a mask lacks
 _CONFIDENT = 0.6  # the IoU that SAM expects of a segment
 _FINE = 4  # pixels across a patch, where segments are compared
 _WHOLE, _NOWHERE = np.array([[0.0, 0], [1, 1]]), np.zeros((0, 2))
@@ -159,7 +160,43 @@ def _segment(
 
     proposals = crop.prompt(on_thing[:1], on_hand, box) + crop.prompt(on_thing, on_hand, box)
     found = best(proposals + crop.prompt(on_thing, on_hand), thing)
-    return found, best(crop.prompt(on_hand, on_thing), hand) if len(on_hand) else Mask.empty()
+    held = best(crop.prompt(on_hand, on_thing), hand) if len(on_hand) else Mask.empty()
+    return _complete(found, held, crop, thing + hand, image), held
+
+
+def _complete(
+    mask: Mask, hand: Mask, crop: Promptable, votes: np.ndarray, image: np.ndarray
+) -> Mask:
+    """SAM drops the limbs of a thing of many colours, but finds each if it is asked for it alone.
+    It finds gaps and fingers too, which have the colours of the background or of the hand."""
+    size = 2 * _FINE * np.array(votes.shape[::-1])
+    colours = cv2.resize(image, size, interpolation=cv2.INTER_AREA) // 24 @ [121, 11, 1]
+    near, held = cv2.resize(ndimage.maximum_filter(votes, 2), size) > 0.1, hand.at(size)
+    in_crop = Mask(np.ones((1, 1)), crop.window).at(size)
+    own, *others = (
+        np.bincount(colours[side], minlength=11**3) / max(side.sum(), 1)
+        for side in (mask.at(size), in_crop & ~near, held)
+    )
+    is_foreign = (np.max(others, 0) > np.maximum(2 * own, 0.005))[colours]
+    asked = ~in_crop | is_foreign | held
+    for _ in range(_MOST_LIMBS):
+        inside = mask.at(size)
+        reach = ndimage.distance_transform_edt(~inside)
+        room = ndimage.distance_transform_edt(~(asked | inside)) * (reach < 3 * _FINE)
+        room *= cv2.resize(ndimage.maximum_filter(votes, 2), size)
+        if room.max() < 0.3:
+            break
+        seed = np.unravel_index(room.argmax(), room.shape)
+        asked[tuple(slice(max(k - _FINE, 0), k + _FINE) for k in seed)] = True
+        for limb, score in crop.prompt((np.array([seed[::-1]]) + 0.5) / size, _NOWHERE):
+            added = limb.at(size) & ~inside
+            is_limb = (
+                near[added].sum() > 0.9 * added.sum()
+                and is_foreign[added].sum() < 0.4 * added.sum()
+            )
+            if score > _CONFIDENT and is_limb and reach[added].min() < _FINE:
+                mask = Mask(np.maximum(mask.logits, limb.logits), mask.window)
+    return mask
 
 
 def read_rigid(
