@@ -35,7 +35,7 @@ ABLATIONS = {
     "No ground-point term": only_constraints(on_object=True),
     "No object-point term": only_constraints(on_object=False),
     "No Beta prior": patch.object(descent, "BETA", 0.0),
-    "No mask term": patch.object(rays, "_MASK_WEIGHT", (rays._MASK_WEIGHT[0], 0.0)),
+    "No mask term": patch.object(rays, "_MASK_WEIGHT", 0.0),
 }
 WITH_JOINTS = {"No geodesic assignment": patch.object(skinning, "_SPARSE_WEIGHT", 0.0)}
 

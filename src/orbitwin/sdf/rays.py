@@ -22,8 +22,9 @@ DEPTH_TRUST = np.array([0, 0.1, 0.35, 0.8, 1, 1, 1, 1, 1], np.float32) * 1.5
 _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
 _BULGE_NOISE = 4  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.5  # below 1, since stereo spreads the object over its background
-# Without a background, and with one, whose colours place an edge better than a mask does.
-_MASK_WEIGHT, _MASK_BLUR = (2.0, 0.7), (0.5, 1.5)  # a colour cost; pixels of the depth map
+_MASK_WEIGHT = 2.0  # a colour cost
+# Pixels of the depth map: without a background, and with one, which places an edge better.
+_MASK_BLUR = 0.5, 1.5
 _HELD_WEIGHT = 0.1
 _MUTED = 0.95  # of a highlight's loss
 _LIKE_BACKDROP = 0.7  # a colour cost
@@ -127,7 +128,7 @@ def _tiles(
         soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), _MASK_BLUR[has_background])
         side, is_behind = 2 * _at(cv2.resize(soft, size), wholes) - 1, found > box_depths.max()
         doubt = np.minimum(trust, 1) * ((side > 0) == is_behind) * has_background
-        background_cost += _MASK_WEIGHT[has_background] * side * (1 - doubt)
+        background_cost += _MASK_WEIGHT * side * (1 - doubt)
     far = _at(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
     occluded = (found > 0) & (found < box_depths.min())
     ignored = _at(backdrop.scene.ignore[index], halves)
@@ -142,7 +143,7 @@ def _tiles(
         # No frame shows a finger's place to be empty, so a hand counts faintly as background.
         far, weight = np.where(ignored, np.inf, far), np.where(ignored, _HELD_WEIGHT, weight)
         background_cost, trust = (
-            np.where(ignored, 1 - _MASK_WEIGHT[0], background_cost),
+            np.where(ignored, 1 - _MASK_WEIGHT, background_cost),
             trust * ~ignored,
         )
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
