@@ -190,8 +190,8 @@ def segment_object(
     votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))
     fits |= dict.fromkeys(prompts.masks.keys() & masks, 1.0)
 
-    # A wrong camera finds no depth where the object is, and no mask of its shape. SAM may fail by itself,
-    # and so may stereo, so it takes both.
+    # A wrong camera finds no depth where the object is, and no mask of its shape. SAM may fail by
+    # itself, and so may stereo, so it takes both.
     found = {k: np.isfinite(v.beyond(cloud.points[seeds])).mean() for k, v in cloud.views.items()}
     overlaps = [sights[frame].overlap(mask, seeds) for frame, mask in masks.items()]
     misplaced = []

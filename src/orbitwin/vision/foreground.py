@@ -18,7 +18,7 @@ from scipy.special import softmax
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime import progress
-from orbitwin.vision.masks import Encode, Promptable, Mask, spread
+from orbitwin.vision.masks import Encode, Mask, Promptable, spread
 
 _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
 _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
@@ -86,6 +86,12 @@ def _border(shape: tuple[int, ...]) -> np.ndarray:
     return np.pad(np.zeros(np.array(shape) - 2, bool), 1, constant_values=True)
 
 
+def _bars(image: np.ndarray, size: np.ndarray) -> np.ndarray:
+    """The black bars of a letterboxed picture, at `size`."""
+    black = cv2.resize(image, size).max(2) < 8
+    return black.all(0) | black.all(1)[:, None]
+
+
 def _places(shape: tuple[int, ...]) -> np.ndarray:
     return (np.moveaxis(np.indices(shape)[::-1], 0, -1) + 0.5) / shape[::-1]
 
@@ -112,8 +118,7 @@ def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray
     seeds = spread(_places(salient.shape), inland >= min(1.2, inland.max()), inland, _PROPOSALS)
     proposals = [found for seed in seeds for found in crop.prompt(seed[None], _NOWHERE)]
     fine = cv2.resize(salient.astype(np.float32), size)
-    black = cv2.resize(image, size).max(2) < 8  # bars beside the picture are its border too
-    rim = ndimage.binary_dilation(black.all(0) | black.all(1)[:, None], border_value=1)
+    rim = ndimage.binary_dilation(_bars(image, size), border_value=1)
     middle = fine * _attention(fine.shape, None, 0.25)
     thing, hand = np.zeros((2, *fine.shape), bool)
     for mask in (mask.at(size) for mask, score in proposals if score > _CONFIDENT):
@@ -161,7 +166,10 @@ def _segment(
     proposals = crop.prompt(on_thing[:1], on_hand, box) + crop.prompt(on_thing, on_hand, box)
     found = best(proposals + crop.prompt(on_thing, on_hand), thing)
     held = best(crop.prompt(on_hand, on_thing), hand) if len(on_hand) else Mask.empty()
-    return _complete(found, held, crop, thing + hand, image), held
+    found = _complete(found, held, crop, thing + hand, image)
+    if (bars := _bars(image, 3 * size)).any():  # they hide the object, as a hand does
+        held = Mask.of(held.at(3 * size) | bars)
+    return found, held
 
 
 def _complete(

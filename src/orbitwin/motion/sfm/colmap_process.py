@@ -71,6 +71,8 @@ def _map(
         graph.match(features, {p for p in more if not np.isin(p, solution.placed).all()})
         if len(solution.placed) > 1:
             solution = mapper.grow()
+        if 1 < len(solution.placed) < _GOOD_SHARE * len(features):
+            solution = max(solution, mapper.restart_globally(), key=lambda s: len(s.placed))
         for ways, pairs in (BY_FEW_POINTS, graph.backbone()), (BY_MANY_POINTS, graph.inliers):
             if len(solution.placed) < _GOOD_SHARE * len(features):
                 again = Mapper(graph, ways).start(pairs)

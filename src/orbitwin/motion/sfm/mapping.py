@@ -5,8 +5,10 @@ model, which is to say round the cycle that it closes. Those pairs then close th
 register the remaining views.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pycolmap
@@ -55,6 +57,22 @@ class Mapper:
         self._model, self._disagreement = models[0], {}
         for model in models[1:]:
             self._check_pairs(model)
+        return self.grow()
+
+    def restart_globally(self) -> Solution:
+        """By rotation averaging and global positioning on the trusted pairs. Across wide steps no
+        point may be seen three times, which only registering a view by itself needs."""
+        options = pycolmap.GlobalPipelineOptions(random_seed=self.graph.seed, num_threads=WORKERS)
+        options.multiple_models, options.mapper.skip_retriangulation = False, True
+        options.mapper.keep_max_num_tracks = 300 * len(self.graph.cameras)
+        options.mapper.ba_num_iterations = 2
+        options.mapper.bundle_adjustment.ceres.solver_options.max_num_iterations = 30
+        found = pycolmap.ReconstructionManager()
+        with self._database(self._trusted_pairs(np.inf), with_poses=True) as database:
+            pycolmap.GlobalPipeline(options, database, found).run()
+        if not found.size():
+            return Solution.given([])
+        self._model = found.get(0)
         return self.grow()
 
     def grow(self) -> Solution:
@@ -138,13 +156,26 @@ class Mapper:
     def _pipeline(
         self, pairs: Iterable[Pair], models: pycolmap.ReconstructionManager
     ) -> pycolmap.IncrementalPipeline:
-        graph = self.graph
+        with self._database(pairs) as database:
+            pipeline = pycolmap.IncrementalPipeline(self._options, database, models)
+        pipeline.add_callback(
+            pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK,
+            lambda: report_step("placing cameras", len(self.graph.cameras)),
+        )
+        return pipeline
+
+    @contextmanager
+    def _database(self, pairs: Iterable[Pair], with_poses: bool = False) -> Iterator[Any]:
+        graph, options = self.graph, pycolmap.TwoViewGeometryOptions(compute_relative_pose=True)
+        options.ransac.random_seed, options.ransac.max_num_trials = graph.seed, 300
         with pycolmap.Database.open(":memory:") as database:
             for view, (lens, guess) in enumerate(zip(graph.lenses + 1, graph.cameras, strict=True)):
                 if not database.exists_camera(lens):
                     camera = pycolmap.Camera.create_from_model_name(
                         lens, "SIMPLE_RADIAL", guess.focal[0], *guess.size
                     )
+                    if with_poses and self._model.exists_camera(lens):
+                        camera.params = self._model.camera(lens).params
                     camera.has_prior_focal_length = True
                     database.write_camera(camera, use_camera_id=True)
                 image = pycolmap.Image(name=f"{view:06}", camera_id=lens, image_id=view + 1)
@@ -155,13 +186,16 @@ class Mapper:
                     config=pycolmap.TwoViewGeometryConfiguration.UNCALIBRATED,
                     inlier_matches=graph.inliers[i, j],
                 )
+                if with_poses:
+                    a, b = (database.read_image(view + 1).camera_id for view in (i, j))
+                    geometry = pycolmap.estimate_calibrated_two_view_geometry(
+                        *(database.read_camera(a), graph.keypoints[i]),
+                        *(database.read_camera(b), graph.keypoints[j]),
+                        graph.inliers[i, j],
+                        options,
+                    )
                 database.write_two_view_geometry(i + 1, j + 1, geometry)
-            pipeline = pycolmap.IncrementalPipeline(self._options, database, models)
-        pipeline.add_callback(
-            pycolmap.IncrementalPipelineCallback.NEXT_IMAGE_REG_CALLBACK,
-            lambda: report_step("placing cameras", len(graph.cameras)),
-        )
-        return pipeline
+            yield database
 
     def _solution(self) -> Solution:
         model, placed, cameras, rows = self._model, [], [], []
