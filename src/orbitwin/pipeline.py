@@ -57,7 +57,7 @@ STAGES = (
     Stage("discover", discover, "cameras.trajectory cloud segment prompts.any known_up seed"),
     Stage("located", locate,
           "footage cameras.foreground cameras.trajectory cloud segment discover", is_stored=False),
-    Stage("joints", find_motion, "cameras located joint_count seed"),
+    Stage("joints", find_motion, "cameras located prompts.any joint_count seed"),
     Stage("depth", measure_views, "located joints preset.views seed"),
     Stage("scene", build_scene, "located joints depth", is_stored=False),
     Stage("refine", refine_poses, "located joints depth scene device seed"),
@@ -117,7 +117,7 @@ def run_stages(
     while waiting and options.stop not in products:
         stage = waiting.pop(0)
         run(stage, stage.name if givens["may_stand"] else f"{stage.name}-moved")
-        # The one step back: only the tracks can tell that an object was shifted during the walk.
+        # The one step back: only now can it show that what the cameras watch does not stand still.
         if stage.name == "joints" and products["joints"].root_moves:
             waiting = list(dropwhile(lambda stage: stage.name != "cameras", STAGES))
             givens["may_stand"] = False

@@ -29,7 +29,7 @@ _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
-_LEAST_CORRELATION, _GOOD_CORRELATION = 0.25, 0.5
+_LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
 _LEAST_NCC = 0.35  # of the typical frame's
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
@@ -80,7 +80,7 @@ class Measures:
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
             )
-        if self.held_out_correlation < _LEAST_CORRELATION:
+        if self.held_out_correlation < _LEAST_CORRELATION[self.has_joints]:
             return (
                 "The model does not look like the frames kept out of the fit (correlation "
                 f"{self.held_out_correlation:.2f}). Film it again, slowly, in even light."

@@ -28,7 +28,7 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
     found, trajectory = located.found, motion.trajectory
     # Masks that were prompted by the root alone may leave a moving part out.
     masks = motion.masks if motion.parts else located.by_view(located.segmentation.trusted)
-    cameras = trajectory.cameras
+    cameras, share = trajectory.cameras, 0.25 if motion.parts else 0.5  # those are coarse
     background = located.cloud.views_along(located.trajectory, trajectory).values()
     return Scene(
         crops.views,
@@ -39,7 +39,7 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
         found.scene_points,
         found.spacing,
         [
-            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, 0.5)
+            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, share)
             if k in masks
             else None
             for k, view in zip(crops.chosen.tolist(), crops.views, strict=True)

@@ -54,10 +54,10 @@ def segment_foreground(
     examples = [
         (grids[k].reshape(len(own), -1), own) for k, own in zip(probes, labels, strict=True)
     ]
-    return segment_alike(examples, grids, read, encode)
+    return _segment_alike(examples, grids, read, encode)
 
 
-def segment_alike(
+def _segment_alike(
     examples: Sequence[tuple[np.ndarray, np.ndarray]],
     grids: Sequence[np.ndarray],
     read: Callable[[int], np.ndarray],
@@ -80,6 +80,13 @@ def segment_alike(
         thing = weighted.sum((0, -1)) * np.maximum(1 - 2 * hand, 0)
         masks.append(_segment(thing, hand, read(view), encode))
     return Foreground(*map(list, zip(*masks, strict=True)))
+
+
+def salient_patches(tokens: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """[h, w] for each frame: what stands out in its middle."""
+    grids = [unit(grid) for grid in tokens]
+    borders = np.concatenate([grid[_border(grid.shape[:2])] for grid in grids])
+    return [_saliency(grid, borders, None) for grid in grids]
 
 
 def _border(shape: tuple[int, ...]) -> np.ndarray:

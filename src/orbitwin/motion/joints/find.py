@@ -2,29 +2,41 @@
 
 from dataclasses import replace
 
+import cv2
+import numpy as np
+
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
+from orbitwin.geometry.raster import silhouette
 from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.silhouettes.plain import find_plain_part
 from orbitwin.motion.silhouettes.residual import (
     find_residual,
-    may_have_plain_part,
-    segment_all_parts,
 )
 from orbitwin.motion.tracks import track_object
+from orbitwin.vision.foreground import salient_patches
+from orbitwin.vision.masks import Mask
+
+_LEAST_MIDDLE, _LEAST_MET = (
+    0.12,
+    0.1,
+)  # that the object covers of the middle, and of what is salient
 
 
-def find_motion(initial: Initial, located: Located, wanted: int | None, seed: int) -> Motion:
+def find_motion(
+    initial: Initial, located: Located, is_picked: bool, wanted: int | None, seed: int
+) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
     trajectory, found, footage = located.trajectory, located.found, located.footage
     if initial.tool:
         part = initial.tool.moving_part(trajectory, found.support_from_world)
         return Motion(trajectory, [part], found.points)
-    if (span := orbit.angles_deg(trajectory.cameras, found.box.centre).max()) < LEAST_SPAN_DEG[
-        True
-    ]:
+    if trajectory.stands and not (is_picked or initial.sparse.is_given) and _is_elsewhere(located):
+        return Motion(trajectory, [], found.points, root_moves=True)
+    span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
+    if span < LEAST_SPAN_DEG[True]:
         raise ScanError(
             f"The cameras span only {span:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
@@ -51,12 +63,14 @@ def find_motion(initial: Initial, located: Located, wanted: int | None, seed: in
             "A part moves while the object is carried, which can be followed only for a slender "
             "tool. Put the object down and walk round it, or use --parts 1 if it is rigid."
         )
-    if trajectory.stands and not motion.parts and (wanted == 1 or may_have_plain_part(located)):
-        residual = find_residual(
-            located, masks := segment_all_parts(located, [*range(len(trajectory.cameras))])
-        )
+    # The few views that have features tell whether the rest are worth a look.
+    few = np.flatnonzero(np.isin(trajectory.frames, located.cloud.described)).tolist()
+    may_be_plain = trajectory.stands and not motion.parts
+    if may_be_plain and (wanted == 1 or find_residual(located, few, seed).are_large):
+        residual = find_residual(located, [*range(len(trajectory.cameras))], seed)
         if plain := find_plain_part(residual, seed):
             moving = replace(motion.trajectory, joints=[plain.joint])
+            masks = dict(enumerate(map(Mask.of, residual.masks)))
             motion = Motion(moving, [plain], residual.points, masks)
     if len(motion.parts) < (wanted or 0):
         raise ScanError(
@@ -64,3 +78,18 @@ def find_motion(initial: Initial, located: Located, wanted: int | None, seed: in
             + FILM_AGAIN
         )
     return motion
+
+
+def _is_elsewhere(located: Located) -> bool:
+    """Whether what stands out in the middle of the frames is not what was found standing still."""
+    found, met, middles = located.found, [], []
+    cameras = dict(zip(located.trajectory.frames.tolist(), located.trajectory.cameras, strict=True))
+    frames = [frame for frame in located.cloud.described if frame in cameras]
+    tokens = [located.footage.describe(frame).tokens for frame in frames]
+    for frame, salient in zip(frames, salient_patches(tokens), strict=True):
+        drawn = silhouette(
+            found.points, cameras[frame].at_size(np.array([100, 100])), found.spacing, 0
+        )
+        middles.append(drawn[30:70, 30:70].mean())
+        met.append(cv2.resize(drawn.astype(np.float32), salient.shape[::-1])[salient].mean())
+    return bool(np.median(middles) < _LEAST_MIDDLE and np.median(met) < _LEAST_MET)

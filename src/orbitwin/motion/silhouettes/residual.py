@@ -12,12 +12,12 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import median_of_known
 from orbitwin.geometry.raster import silhouette, splat
-from orbitwin.geometry.transforms import unit
 from orbitwin.geometry.visibility import Projection
+from orbitwin.motion.silhouettes.likeness import grow_by_likeness
+from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.vision import pictures
-from orbitwin.vision.foreground import segment_alike
-from orbitwin.vision.masks import Mask
+from orbitwin.vision.features import feature_maps
 
 _SIDE = 200
 _VOXELS = 56
@@ -45,54 +45,19 @@ class SilhouetteResidual:
         return bool(np.quantile(self.shares, 1 - _LEAST_VIEWS) > _LEAST_SHARE)
 
 
-def segment_all_parts(located: Located, views: list[int]) -> dict[int, Mask]:
-    """Masks of all that looks like the root, since a part that moves has no points to prompt with.
-    What lies near the root and has no depth may be such a part, and so is no example."""
-    footage, frames, found = located.footage, located.trajectory.frames, located.found
-    examples = []
-    for view in _described(located):
-        tokens, wide = (
-            unit(footage.describe(frames[view]).tokens),
-            located.cloud.views[frames[view]],
-        )
-        root = silhouette(found.points, wide.depth_camera, found.spacing, 0)
-        points = wide.points()
-        apart = (points[..., 2] < found.spacing) | ~found.box.grown(0.6).contains(points)
-        inside, outside = (
-            cv2.resize(mask.astype(np.float32), tokens.shape[1::-1], interpolation=cv2.INTER_AREA)
-            for mask in (root, apart & (wide.depth > 0) & ~root)
-        )
-        known = (
-            (inside > 0.7)
-            | (outside > 0.7)
-            | np.pad(inside[1:-1, 1:-1] < 0, 1, constant_values=True)
-        )
-        examples.append((tokens[known], np.column_stack([inside[known], 0 * inside[known]])))
-    grids = [unit(footage.describe(frames[view]).tokens) for view in views]
-    masks = segment_alike(examples, grids, lambda k: located.read(views[k]), footage.encode).objects
-    return dict(zip(views, masks, strict=True))
-
-
-def may_have_plain_part(located: Located) -> bool:
-    """From the few views that have features already."""
-    return find_residual(located, segment_all_parts(located, _described(located))).are_large
-
-
-def _described(located: Located) -> list[int]:
-    return np.flatnonzero(np.isin(located.trajectory.frames, located.cloud.described)).tolist()
-
-
-def find_residual(located: Located, by_view: dict[int, Mask]) -> SilhouetteResidual:
+def find_residual(located: Located, views: list[int], seed: int) -> SilhouetteResidual:
     found, trajectory = located.found, located.trajectory
-    wide_views = [located.cloud.views.get(trajectory.frames[view]) for view in sorted(by_view)]
+    wide_views = [located.cloud.views.get(trajectory.frames[view]) for view in views]
     size = trajectory.cameras[0].resized(_SIDE / trajectory.cameras[0].size.max()).size
-    cameras = [trajectory.cameras[view].at_size(size) for view in sorted(by_view)]
-    masks = np.array([by_view[view].at(size) for view in sorted(by_view)])
+    cameras = [trajectory.cameras[view].at_size(size) for view in views]
+    frames = progress.track(trajectory.frames[views].tolist(), "features")
+    features = feature_maps(cameras, [located.footage.describe(k).tokens for k in frames], seed)
     resized = in_parallel(
-        lambda view: cv2.resize(located.read(view), size, interpolation=cv2.INTER_AREA),
-        sorted(by_view),
+        lambda view: cv2.resize(located.read(view), size, interpolation=cv2.INTER_AREA), views
     )
     images = list(resized)
+    known = [silhouette(found.points, camera, found.spacing, 0) for camera in cameras]
+    masks = np.array(grow_by_likeness(features, images, known))
     box = found.box.grown(0.05)
     voxel = box.diagonal / _VOXELS
     cells = np.moveaxis(np.indices(np.ceil(box.size / voxel).astype(int)), 0, -1).reshape(-1, 3)
