@@ -109,8 +109,11 @@ def _cut_scans(outputs: Path) -> list[Path]:
 
 
 def _example(scan: Path, rng: np.random.Generator) -> _Example:
-    cloud = store.load(scan / STAGES / "cloud.npz", Cloud)
-    found = store.load(scan / STAGES / "discover.npz", Discovery)
+    try:
+        cloud = store.load(scan / STAGES / "cloud.npz", Cloud)
+        found = store.load(scan / STAGES / "discover.npz", Discovery)
+    except Exception as error:  # a damaged file, or an older version's, can fail in any way
+        raise InputError(f"The stages of {scan} cannot be read. Scan it again.") from error
     kept = rng.permutation(len(cloud.points))[:_KEPT_POINTS]
     places = upright_places(cloud.points[kept], cloud.cameras)
     labels = pseudo_labels(cloud.points[kept], found).astype(np.float32)

@@ -12,6 +12,7 @@ import numpy as np
 
 from orbitwin.discovery.planes import find_support
 from orbitwin.discovery.saliency import Saliency, grow, is_dense, need_points, tucked_under
+from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import silhouette, splat
@@ -50,7 +51,7 @@ class Segmentation:
 
 
 @dataclass(frozen=True)
-class Sight:
+class CloudView:
     """The cloud in one view."""
 
     camera: Camera  # small
@@ -60,10 +61,10 @@ class Sight:
     beyond: np.ndarray  # [N]: voxels by which stereo found a surface behind each point, or NaN
 
     @staticmethod
-    def of(points: np.ndarray, voxel: float, camera: Camera, view: DepthView | None) -> "Sight":
+    def of(points: np.ndarray, voxel: float, camera: Camera, view: DepthView | None) -> "CloudView":
         camera = camera.resized(_SIDE / camera.size.max())
         beyond = view.beyond(points) / voxel if view else np.full(len(points), np.nan)
-        return Sight(camera, points, voxel, Projection.of(points, camera), beyond)
+        return CloudView(camera, points, voxel, Projection.of(points, camera), beyond)
 
     def ballot(self, mask: Mask, hand: Mask | None) -> np.ndarray:
         """[2, N]: the weight for each point, and against it. One that is hidden has little say."""
@@ -86,14 +87,6 @@ class Sight:
         inside, (on, off) = self.projection.sample(mask.at(self.camera.size)), sides
         held = weights[on & inside].sum() / max(weights[on].sum(), 1e-9)
         return float(held * on.sum() / max(on.sum() + (off & inside).sum(), 1))
-
-    def overlap(self, mask: Mask, chosen: np.ndarray) -> float:
-        """IoU of the mask and the `chosen` points' silhouette."""
-        inside, drawn = (
-            mask.at(self.camera.size),
-            silhouette(self.points[chosen], self.camera, self.voxel, 0),
-        )
-        return float((inside & drawn).sum() / max((inside | drawn).sum(), 1))
 
     def segment(
         self, footage: Footage, frame: int, weights: np.ndarray, possible: np.ndarray, margin: float
@@ -143,34 +136,37 @@ def segment_object(
     cameras = dict(zip(trajectory.frames.tolist(), trajectory.cameras, strict=True))
     given = dict(enumerate(foreground.objects if foreground else [])) | prompts.masks
     masks = {frame: mask for frame, mask in given.items() if frame in cameras}
+    if prompts.masks and not masks:
+        raise ScanError("No frame with a mask has a camera. Give masks of other frames.")
     hands = dict(enumerate(foreground.hands if foreground else []))
     frames = np.array(list(cloud.views))
     first, later = (
         frames[orbit.spread_out(cloud.cameras, count)].tolist()
         for count in (settings.probes, settings.views)
     )
-    sights = {
-        frame: Sight.of(cloud.points, cloud.voxel, cameras[frame], cloud.views.get(frame))
+    in_view = {
+        frame: CloudView.of(cloud.points, cloud.voxel, cameras[frame], cloud.views.get(frame))
         for frame in sorted({*masks, *later})
     }
 
     def vote(voters: dict[int, Mask]) -> tuple[np.ndarray, np.ndarray, dict[int, float]]:
-        yes, no = np.sum([sights[k].ballot(m, hands.get(k)) for k, m in voters.items()], 0)
+        yes, no = np.sum([in_view[k].ballot(m, hands.get(k)) for k, m in voters.items()], 0)
         votes = yes / np.maximum(yes + no, 0.15 * len(voters))
         seeds = grow(cloud.points, saliency.weights > 0, votes > 0.5, cloud.voxel)
         need_points(seeds.sum())
-        fits = {k: sights[k].fit(m, seeds, sights[k].sides(seeds)) for k, m in masks.items()}
+        fits = {k: in_view[k].fit(m, seeds, in_view[k].sides(seeds)) for k, m in masks.items()}
         return votes, seeds, fits
 
     def probe(weights: np.ndarray, possible: np.ndarray) -> np.ndarray:
         views = progress.track(first, "first masks")
         return vote(
-            {k: sights[k].segment(footage, k, weights, possible, _MARGINS[0]) for k in views}
+            {k: in_view[k].segment(footage, k, weights, possible, _MARGINS[0]) for k in views}
         )[1]
 
-    _, seeds, fits = (
-        vote(masks) if masks else (None, probe(saliency.weights, saliency.weights > 0), {})
-    )
+    if masks:
+        _, seeds, fits = vote(masks)
+    else:
+        seeds, fits = probe(saliency.weights, saliency.weights > 0), {}
     support = find_support(
         cloud.points, seeds, trajectory.cameras, cloud.voxel, np.random.default_rng(seed)
     )
@@ -184,27 +180,42 @@ def segment_object(
         else:
             seeds = attached
         seeds &= above
-    for frame in progress.track([] if trajectory.joints else sights, "masks"):
+    for frame in progress.track([] if trajectory.joints else in_view, "masks"):
         if frame not in prompts.masks and fits.get(frame, 0) < _LEAST_FIT:
-            masks[frame] = sights[frame].segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[1])
+            masks[frame] = in_view[frame].segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[1])
     votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))
     fits |= dict.fromkeys(prompts.masks.keys() & masks, 1.0)
 
-    # A wrong camera finds no depth where the object is, and no mask of its shape. SAM may fail by
-    # itself, and so may stereo, so it takes both.
+    small = {frame: seen.camera for frame, seen in in_view.items()}
+    wrong = [] if trajectory.joints else _misplaced(footage, cloud, cameras, masks, seeds)
+    masks = {frame: mask for frame, mask in masks.items() if frame not in wrong}
+    return Segmentation(masks, fits, hands, small, votes, seeds, wrong)
+
+
+def _misplaced(
+    footage: Footage,
+    cloud: Cloud,
+    cameras: dict[int, Camera],
+    masks: dict[int, Mask],
+    seeds: np.ndarray,
+) -> list[int]:
+    """A wrong camera finds no depth where the object is, and no mask of its shape. SAM may fail by
+    itself, and so may stereo, so it takes both."""
+
+    def overlap(frame: int) -> float:
+        seen = CloudView.of(cloud.points, cloud.voxel, cameras[frame], cloud.views.get(frame))
+        mask = masks.get(frame) or seen.segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[0])
+        inside = mask.at(seen.camera.size)
+        drawn = silhouette(cloud.points[seeds], seen.camera, cloud.voxel, 0)
+        return float((inside & drawn).sum() / max((inside | drawn).sum(), 1))
+
     found = {k: np.isfinite(v.beyond(cloud.points[seeds])).mean() for k, v in cloud.views.items()}
-    overlaps = [sights[frame].overlap(mask, seeds) for frame, mask in masks.items()]
-    misplaced = []
-    for frame in (k for k in found if found[k] < _LEAST_FOUND * np.median([*found.values()])):
-        sight = Sight.of(cloud.points, cloud.voxel, cameras[frame], cloud.views[frame])
-        mask = masks.get(frame) or sight.segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[0])
-        if sight.overlap(mask, seeds) < _LEAST_OVERLAP * np.median(overlaps):
-            misplaced.append(frame)
-    masks = {frame: mask for frame, mask in masks.items() if frame not in misplaced}
-    small = {frame: sight.camera for frame, sight in sights.items()}
-    return Segmentation(
-        masks, fits, hands, small, votes, seeds, [] if trajectory.joints else misplaced
-    )
+    if not (
+        suspects := [k for k in found if found[k] < _LEAST_FOUND * np.median([*found.values()])]
+    ):
+        return []
+    usual = np.median([overlap(frame) for frame in masks])
+    return [frame for frame in suspects if overlap(frame) < _LEAST_OVERLAP * usual]
 
 
 def _trusted(masks: dict[int, Mask], fits: dict[int, float]) -> dict[int, Mask]:
