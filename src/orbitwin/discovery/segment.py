@@ -167,14 +167,14 @@ def segment_object(
         _, seeds, fits = vote(masks)
     else:
         seeds, fits = probe(saliency.weights, saliency.weights > 0), {}
-    support = find_support(
-        cloud.points, seeds, trajectory.cameras, cloud.voxel, np.random.default_rng(seed)
-    )
-    if support and not (masks or prompts.any):
+    if not (masks or prompts.any):
         # The cut may give a wing or a wheel to the background. SAM is offered them too.
-        above = support.clears(cloud.points, seeds, cloud.voxel) & is_dense(cloud)
+        rng, above = np.random.default_rng(seed), is_dense(cloud)
+        if support := find_support(cloud.points, seeds, trajectory.cameras, cloud.voxel, rng):
+            above &= support.clears(cloud.points, seeds, cloud.voxel)
         attached = grow(cloud.points, seeds, above, cloud.voxel)
-        attached |= tucked_under(cloud.points, attached, above, support, cloud.voxel)
+        if support:
+            attached |= tucked_under(cloud.points, attached, above, support, cloud.voxel)
         if (attached & ~seeds).sum() > _LEAST_ATTACHED * seeds.sum():
             seeds = probe(1.0 * (seeds & above), attached)
         else:

@@ -30,6 +30,9 @@ def gravity_up(cameras: Sequence[Camera]) -> np.ndarray:
     """People pitch a camera freely but keep it level, so up is square to the cameras' X axes; or
     to their Y axes, if the camera lay on its side and its pictures' tops point all ways."""
     right, down, forward = np.transpose([c.world_from_camera[:3, :3] for c in cameras], (2, 0, 1))
+    (roll, _), (side_roll, axes) = (np.linalg.eigh(a.T @ a / len(a)) for a in (right, down))
+    if roll[0] > max(0.05, 10 * side_roll[0]):  # on either side, and looking down
+        return axes[:, 0] * -np.sign(axes[:, 0] @ forward.mean(0) or 1)
     level, upwards = right, -down.mean(0)
     if np.linalg.norm(right.mean(0)) > 2 * np.linalg.norm(upwards):
         level, upwards = down, -right.mean(0) * np.sign(right.mean(0) @ forward.mean(0) or 1)
