@@ -185,6 +185,8 @@ def _complete(
     """SAM drops the limbs of a thing of many colours, but finds each if it is asked for it alone.
     It finds gaps and fingers too, which have the colours of the background or of the hand."""
     size = 2 * _FINE * np.array(votes.shape[::-1])
+    # A limb under a patch wide has few votes of its own.
+    likely = cv2.resize(ndimage.maximum_filter(votes, 5), size)
     colours = cv2.resize(image, size, interpolation=cv2.INTER_AREA) // 24 @ [121, 11, 1]
     near, held = cv2.resize(ndimage.maximum_filter(votes, 2), size) > 0.1, hand.at(size)
     in_crop = Mask(np.ones((1, 1)), crop.window).at(size)
@@ -198,18 +200,17 @@ def _complete(
         inside = mask.at(size)
         reach = ndimage.distance_transform_edt(~inside)
         room = ndimage.distance_transform_edt(~(asked | inside)) * (reach < 3 * _FINE)
-        room *= cv2.resize(ndimage.maximum_filter(votes, 2), size)
+        room *= likely
         if room.max() < 0.3:
             break
         seed = np.unravel_index(room.argmax(), room.shape)
         asked[tuple(slice(max(k - _FINE, 0), k + _FINE) for k in seed)] = True
         for limb, score in crop.prompt((np.array([seed[::-1]]) + 0.5) / size, _NOWHERE):
             added = limb.at(size) & ~inside
-            is_limb = (
-                near[added].sum() > 0.9 * added.sum()
-                and is_foreign[added].sum() < 0.4 * added.sum()
-            )
-            if score > _CONFIDENT and is_limb and reach[added].min() < _FINE:
+            is_limb = (likely[added] > 0.1).sum() > 0.9 * added.sum() and is_foreign[
+                added
+            ].sum() < 0.4 * added.sum()
+            if score > _CONFIDENT and is_limb and reach[added].min() < 2 * _FINE:
                 mask = Mask(np.maximum(mask.logits, limb.logits), mask.window)
     return mask
 
