@@ -22,7 +22,7 @@ from orbitwin.vision.masks import Mask
 
 _SIDE = 640  # pixels, at which silhouettes are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
-_MOST_MISSING, _MOST_EXCESS = 0.04, 0.05  # of the silhouette, in the median view
+_MOST_MISSING, _MOST_EXCESS = 0.02, 0.05  # of the silhouette, in the median view
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
 _MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
@@ -30,7 +30,7 @@ _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
-_LEAST_NCC = 0.35  # of the typical frame's
+_LEAST_NCC = 0.35, 0.25  # of the typical frame's: at the vertices that it sees well, and drawn
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
@@ -129,7 +129,11 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
     shown = np.isfinite(mesh.ncc)
     kept_out = trajectory.held_out[baked] & shown
     kept_out = kept_out if kept_out.any() else shown
-    mismatched = baked[mesh.ncc < _LEAST_NCC * np.nanmedian(mesh.ncc)]
+    drawn = _drawn_ncc(located, trajectory, model)[baked]
+    is_unlike = [
+        n < least * np.nanmedian(n) for n, least in zip((mesh.ncc, drawn), _LEAST_NCC, strict=True)
+    ]
+    mismatched = baked[np.any(is_unlike, 0)]
     return Measures(
         *compare_silhouettes(model, trajectory.cameras, masks),
         float(agreeing / max(covered, 1)),
@@ -141,6 +145,25 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
     )
+
+
+def _drawn_ncc(located: Located, trajectory: Trajectory, model: Model) -> np.ndarray:
+    """[V]: of the textured model against each frame, with or without a mask; NaN where it shows
+    too little of the model."""
+    texture, uv = model.mesh.texture, model.mesh.uv
+    colours = texture[tuple(np.minimum(uv[:, ::-1] * len(texture), len(texture) - 1).astype(int).T)]
+
+    def correlate(view: int) -> float:
+        camera, mesh = trajectory.cameras[view].resized(0.25), model.in_view(view)
+        drawn = raster.render(mesh.vertices, mesh.faces, camera)
+        shown = ~pictures.stretched(model.occluders[view], camera)[drawn.covered]
+        image = cv2.resize(located.read(view), camera.size, interpolation=cv2.INTER_AREA)
+        if shown.sum() < 100:
+            return np.nan
+        pair = image[drawn.covered][shown], drawn.blend(mesh.faces, colours)[shown]
+        return float(np.corrcoef([(side - side.mean(0)).ravel() for side in pair])[0, 1])
+
+    return np.array(list(in_parallel(correlate, range(len(trajectory.cameras)))))
 
 
 def refuse_if_wrong(measures: Measures, located: Located, model: Model) -> None:

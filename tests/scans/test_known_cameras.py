@@ -192,7 +192,7 @@ def test_known_cameras_are_kept_and_the_report_leads_from_their_frame_to_ours(tm
 
     report = json.loads((result.out / "report.json").read_text())
     ours = np.array(report["object_from_input"])
-    assert "cameras" not in result.seconds
+    assert report["cameras"] == {"placed": 24, "error_px": None}
     assert (report["support_plane"], report["scale"], max(report["box"]["size"])) == (
         True,
         "metres",

@@ -22,7 +22,8 @@ def good(robot_scan, robot_video, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(api, "publish", lambda found, *_: products.update(found))
         orbitwin.scan(robot_video, out, quality="preview")
-    return SimpleNamespace(**products)
+    footage = replace(products["footage"], folder=out)  # its pictures have been published since
+    return SimpleNamespace(**products | {"located": replace(products["located"], footage=footage)})
 
 
 def check(good, trajectory=None, **changes):
@@ -56,6 +57,7 @@ def test_a_slab_of_floor_added(good):
             good,
             vertices=np.vstack([mesh.vertices, slab.vertices]),
             normals=np.vstack([mesh.normals, slab.vertex_normals]),
+            uv=np.vstack([mesh.uv, mesh.uv[: len(slab.vertices)]]),
             parts=np.append(mesh.parts, [0] * len(slab.vertices)),
             faces=np.vstack([mesh.faces, slab.faces + len(mesh.vertices)]),
         )
