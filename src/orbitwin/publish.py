@@ -12,7 +12,7 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.geometry.transforms import scale_of, transform_points, unit
+from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.io.nerfstudio import write_transforms
 from orbitwin.io.report import Report
 from orbitwin.io.results import write_cloud, write_results
@@ -59,11 +59,15 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     kept = np.setdiff1d(np.arange(len(frames)), measures.mismatched if measures else []).astype(int)
     report.add_left_out(left_out + [frame for k, frame in enumerate(frames) if k not in kept])
     move = _object_from_support(found, trajectory.cameras[0], None if options.known else options.up)
-    extent = model.in_view(kept[0]).vertices if measures else found.points
-    move[:3] *= (options.size or 1) / np.ptp(transform_points(move, extent), axis=0).max()
-    trajectory, points = trajectory.moved(move), transform_points(move, found.points)
-    box = Box.around(points)
+    box = Box.around(transform_points(move, found.points))
     box.low[2] = 0
+    extent = (
+        Box.around(transform_points(move, model.in_view(kept[0]).vertices)) if measures else box
+    )
+    scale = (options.size or 1) / extent.size.max()
+    move[:3] *= scale
+    trajectory, points = trajectory.moved(move), transform_points(move, found.points)
+    box = Box(scale * box.low, scale * box.high)
     report.facts |= {"segmenter": products["saliency"].segmenter, "support_plane": found.has_ground}
     report.add_discovery(points, box, frames, trajectory.cameras, read)
     known_move = move @ found.support_from_world if options.known else None
@@ -92,7 +96,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     model, trajectory = model.in_views(kept.tolist()), trajectory.in_views(kept)
     frames = [frames[view] for view in kept]
     parts = [
-        replace(part, joint=joint, pivot_error=scale_of(move) * part.pivot_error)
+        replace(part, joint=joint, pivot_error=scale * part.pivot_error)
         for part, joint in zip(products["joints"].parts, model.joints, strict=True)
     ]
     report.add_motion(parts, trajectory.placed, frames)

@@ -22,7 +22,7 @@ from orbitwin.vision.masks import Mask
 
 _SIDE = 640  # pixels, at which silhouettes are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
-_MOST_MISSING, _MOST_EXCESS = 0.02, 0.05  # of the silhouette, in the median view
+_MOST_MISSING, _MOST_EXCESS = 0.025, 0.05  # of the silhouette, in the median view
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
 _MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
@@ -30,7 +30,7 @@ _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
-_LEAST_NCC = 0.35, 0.25  # of the typical frame's: at the vertices that it sees well, and drawn
+_LEAST_NCC = 0.35, 0.5  # of the typical frame's: at the vertices that it sees well, and drawn
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
@@ -180,10 +180,11 @@ def _swap_note(located: Located, model: Model) -> str:
         return np.sqrt(np.bincount(image // 64 @ [16, 4, 1], minlength=64) / max(len(image), 1))
 
     colours = np.array(list(in_parallel(histogram, range(len(located.trajectory.cameras)))))
-    view = 3 + int(np.linalg.norm(np.diff(colours, axis=0), axis=1)[2:-2].argmax())
+    steps = np.linalg.norm(np.diff(colours, axis=0), axis=1)
+    view = 3 + int(steps[2:-2].argmax())
     before, after = colours[:view], colours[view:]
     spread = np.sqrt((before.var(0).sum() + after.var(0).sum()) / 2)
-    if np.linalg.norm(before.mean(0) - after.mean(0)) < _SWAP * spread:
+    if min(steps[view - 1], np.linalg.norm(before.mean(0) - after.mean(0))) < _SWAP * spread:
         return ""
     frame = located.footage.keys.frames[located.trajectory.frames[view]]
     return (

@@ -9,7 +9,7 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import surface_normals
-from orbitwin.geometry.transforms import unit
+from orbitwin.geometry.transforms import axes_around, unit
 
 _TRIALS, _SCORED_POINTS, _MOST_PLANES, _MIN_POINTS = 400, 4000, 6, 80
 _TOLERANCE, _THICKEST, _FLAT = 0.8, 1.5, 8.0  # voxels; a flat thing is thinner than the last
@@ -104,18 +104,21 @@ def find_support(
     rng: np.random.Generator,
 ) -> Plane | None:
     """Of the planes round the object that it reaches down to, the most level, else the largest."""
-    box, touching = Box.around(points[on_object]), []
+    box, touching, gravity = Box.around(points[on_object]), [], orbit.gravity_up(cameras)
     near = points[~on_object & (np.linalg.norm(points - box.centre, axis=1) < box.diagonal)]
     for plane in find_planes(near, cameras, voxel, rng):
         height = plane.height(points[on_object])
         touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
-        area = voxel**2 * np.sum(np.abs(plane.height(near)) < _TOLERANCE * voxel)
-        if touches and area > _LEAST_SUPPORT * box.diagonal**2:
+        on_it = near[np.abs(plane.height(near)) < _TOLERANCE * voxel]
+        # A wall lies all round what hangs on it. One beside the object may be a wing of its own.
+        x, y = ((on_it - box.centre) @ axes_around(plane.normal)[:, :2]).T
+        sectors = np.histogram(np.arctan2(y, x), 8, (-np.pi, np.pi))[0] > 0.02 * len(on_it)
+        holds = plane.normal @ gravity > _LEVEL or sectors.sum() >= 6
+        if touches and holds and voxel**2 * len(on_it) > _LEAST_SUPPORT * box.diagonal**2:
             plane = plane.refitted(near, plane.thickness(near, voxel))
             # An object sinks into cloth or a carpet.
             sunk = np.quantile(plane.height(points[on_object]), 0.005) + 0.4 * voxel
             touching.append(Plane(plane.normal, plane.offset + np.clip(sunk, -2 * voxel, 0)))
-    gravity = orbit.gravity_up(cameras)
     return max(touching, key=lambda plane: plane.normal @ gravity > _LEVEL, default=None)
 
 
