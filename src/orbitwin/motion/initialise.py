@@ -93,9 +93,8 @@ def initialise(
             footage.describe(k).tokens for k in progress.track(range(len(footage)), "features")
         ]
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
-        found = replace(
-            found, objects=[prompts.masks.get(*pair) for pair in enumerate(found.objects)]
-        )
+        for frame, mask in prompts.masks.items():
+            found.objects[frame] = found.cores[frame] = mask
         if footage.keys.is_video and joints in (None, 1):
             lens = standing.cameras[0] if standing.cameras and not standing.fits_loosely else None
             if tool := follow_tool(footage, found, lens):

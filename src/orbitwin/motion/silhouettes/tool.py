@@ -78,7 +78,7 @@ def follow_tool(footage: Footage, found: Foreground, lens: Camera | None) -> Too
     )
     pinhole = _pinhole(lens)
     labels = np.zeros((len(frames), *pinhole.shape), np.uint8)
-    for kind, masks in (HAND, found.hands), (OBJECT, found.objects):
+    for kind, masks in (HAND, found.hands), (OBJECT, found.cores):
         for label, mask in zip(labels, masks, strict=True):
             label[pictures.mask_for(mask.at(pinhole.size), lens, pinhole, 0.5)] = kind
     times = np.array([frame.time for frame in frames])
