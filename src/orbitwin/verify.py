@@ -1,7 +1,7 @@
 """What the product measures of its own result, and whether it then calls it a success.
 
-The silhouette check is the one that is independent: its masks come from the pictures, and not from
-the stereo and cameras that made the model.
+The silhouettes' edges come from the pictures, not from the stereo that made the model. Discovery
+prompts them, though, so a part that both leave out goes unnoticed.
 """
 
 from dataclasses import dataclass

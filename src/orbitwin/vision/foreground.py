@@ -1,8 +1,8 @@
 """Object and hand masks from the pictures alone, for an object whose cameras are not yet known.
 
 1. Saliency: by DINOv2's tokens, the background is what most of the frames' borders look like.
-2. In a few probe frames, SAM proposes segments at salient patches. The object is the one that holds
-   most saliency without crossing the border; a hand touches it, is salient, and does cross it.
+2. In a few probe frames, SAM proposes segments at salient patches. Those that cross the border with
+   their whole width are a hand; the other salient ones are the object.
 3. Those segments label tokens. In every frame, the patches most like them prompt SAM, so a probe
    that went wrong is outvoted.
 """
