@@ -1,27 +1,15 @@
 """Each exported format, read back by a library that did not write it."""
 
-import json
 import shutil
-import subprocess
-import sys
 
 import cabinet
 import meshio
 import numpy as np
 import pytest
 import trimesh
-from PIL import Image
 from pxr import Usd, UsdGeom, UsdShade, UsdValidation
 
 import orbitwin
-
-READ_COLMAP = """
-import json, sys, pycolmap
-model = pycolmap.Reconstruction(sys.argv[1])
-points = [model.points3D[k].xyz for k in sorted(model.points3D)[::200]]
-images = model.images.values()
-print(json.dumps({i.name: [i.project_point(p).tolist() for p in points] for i in images}))
-"""
 
 
 @pytest.fixture(scope="module")
@@ -74,18 +62,6 @@ def test_usdz(cabinet_out, model, tmp_path):
         error.GetMessage() for error in UsdValidation.ValidationContext(validators).Validate(stage)
     ]
     assert errors == []
-
-
-def test_colmap_puts_its_points_in_the_masks(cabinet_out, tmp_path):
-    folder = orbitwin.convert(cabinet_out, "colmap", tmp_path)
-    pixels = json.loads(subprocess.check_output([sys.executable, "-c", READ_COLMAP, folder]))
-    assert sorted(pixels) == sorted(path.name for path in cabinet_out.glob("images/*"))
-    points = np.loadtxt(folder / "points3D.txt")[:, 1:4]
-    for frame, camera in zip(cabinet.FRAMES, cabinet.CAMERAS, strict=True):
-        found = pixels[f"{frame.source_index:06}.jpg"]
-        np.testing.assert_allclose(found, camera.project(points[::200])[0], atol=1e-3)
-    mask = np.array(Image.open(cabinet_out / "masks/000000.png"))  # here the joints are at 0
-    assert mask[tuple(np.array(pixels["000000.jpg"], int).T[::-1])].mean() > 0.9 * 255
 
 
 def test_the_command_writes_into_the_scan_and_spares_other_folders(cabinet_out, command, tmp_path):

@@ -29,7 +29,7 @@ class ScanFolder:
     def opened(out: Path) -> "ScanFolder":
         publishing.recover(out)
         publishing.check_format(out)
-        if not (report := publishing.read_report(out)):
+        if "status" not in (report := publishing.read_report(out)):
             raise InputError(f"{out} holds no finished scan. Give the folder that `scan -o` wrote.")
         return ScanFolder(out, report)
 
@@ -46,7 +46,19 @@ class ScanFolder:
 
     @cached_property
     def frames(self) -> list[dict[str, Any]]:
-        return list(json.loads(self.needed("transforms.json").read_bytes())["frames"])
+        path = self.needed("transforms.json")
+        try:
+            frames = list(json.loads(path.read_bytes())["frames"])
+            names = {joint["name"] for joint in self.report.get("joints", [])}
+            if frames and all(
+                {"file_path", "source_index"} <= frame.keys()
+                and names <= {*frame.get("joints", ())}
+                for frame in frames
+            ):
+                return frames
+        except (ValueError, KeyError, TypeError, AttributeError):
+            pass
+        raise InputError(f"{path} is damaged, or is not this scan's. Run the scan again.")
 
     @cached_property
     def cameras(self) -> list[Camera]:

@@ -20,30 +20,43 @@ def write_transforms(
     frames: Sequence[Frame], cameras: Sequence[Camera], model: Model | None, path: Path
 ) -> None:
     """With a `model`, each frame also names its mask and gives the joints' values."""
-    lenses = [_intrinsics(camera) for camera in cameras]
-    shared = all(lens == lenses[0] for lens in lenses)
+    values = [joint.values for joint in model.joints] if model else []
     entries = [
-        {
-            "file_path": frame.image_path,
-            "transform_matrix": (camera.world_from_camera @ OPENGL_FROM_OPENCV).tolist(),
-            "source_index": frame.source_index,
-            **({"source_name": frame.source_name} if frame.source_name else {"time": frame.time}),
-            **({"object_mask_path": frame.mask_path} if model else {}),
-            **({} if shared else lens),
-        }
-        for frame, camera, lens in zip(frames, cameras, lenses, strict=True)
+        describe_frame(frame, [own[view] for own in values] if model else None)
+        for view, frame in enumerate(frames)
     ]
-    if model and model.joints:
-        for view, entry in enumerate(entries):
-            entry["joints"] = {
-                joint_name(k): float(joint.values[view]) for k, joint in enumerate(model.joints)
-            }
-    document = {
-        "camera_model": cameras[0].model,
-        **(lenses[0] if shared else {}),
-        "frames": entries,
+    store.write_text(path, json.dumps(describe_cameras(cameras, entries), indent=1))
+
+
+def describe_frame(frame: Frame, values: Sequence[float] | None) -> dict[str, Any]:
+    """`values` are the joints', and None if there is no model."""
+    joints = {joint_name(k): float(value) for k, value in enumerate(values or [])}
+    return {
+        "file_path": frame.image_path,
+        "source_index": frame.source_index,
+        **({"source_name": frame.source_name} if frame.source_name else {"time": frame.time}),
+        **({} if values is None else {"object_mask_path": frame.mask_path}),
+        **({"joints": joints} if joints else {}),
     }
-    store.write_text(path, json.dumps(document, indent=1))
+
+
+def describe_cameras(
+    cameras: Sequence[Camera], entries: Sequence[dict[str, Any]]
+) -> dict[str, Any]:
+    """The whole document, from each frame's camera and its other keys."""
+    shared = share_a_lens(cameras)
+    frames = [
+        entry
+        | {"transform_matrix": (camera.world_from_camera @ OPENGL_FROM_OPENCV).tolist()}
+        | ({} if shared else _intrinsics(camera))
+        for camera, entry in zip(cameras, entries, strict=True)
+    ]
+    lens = _intrinsics(cameras[0]) if shared else {}
+    return {"camera_model": cameras[0].model, **lens, "frames": frames}
+
+
+def share_a_lens(cameras: Sequence[Camera]) -> bool:
+    return len({tuple(_intrinsics(camera).items()) for camera in cameras}) == 1
 
 
 def _intrinsics(camera: Camera) -> dict[str, Any]:
