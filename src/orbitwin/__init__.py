@@ -6,30 +6,40 @@ from typing import TYPE_CHECKING, Any
 from orbitwin.errors import CrashError, InputError, OrbitwinError, ScanError
 
 if TYPE_CHECKING:
-    from orbitwin.api import ScanResult, scan
+    from orbitwin.api import scan
     from orbitwin.apps.batch.run import batch
     from orbitwin.apps.evaluation.evaluate import evaluate
     from orbitwin.apps.train import train_segmenter
+    from orbitwin.geometry.camera import Camera
     from orbitwin.io.convert import convert
+    from orbitwin.result import ScanFrame, ScanJoint, ScanResult, load
 
 __all__ = [
+    "Camera",
     "CrashError",
     "InputError",
     "OrbitwinError",
     "ScanError",
+    "ScanFrame",
+    "ScanJoint",
     "ScanResult",
     "batch",
     "convert",
     "evaluate",
+    "load",
     "scan",
     "train_segmenter",
 ]
 
 _HOMES = {
-    "ScanResult": "api",
+    "Camera": "geometry.camera",
+    "ScanFrame": "result",
+    "ScanJoint": "result",
+    "ScanResult": "result",
     "batch": "apps.batch.run",
     "convert": "io.convert",
     "evaluate": "apps.evaluation.evaluate",
+    "load": "result",
     "scan": "api",
     "train_segmenter": "apps.train",
 }

@@ -1,6 +1,5 @@
 """`scan`, the public entry: checks the options, holds the output folder, writes the report."""
 
-from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Unpack
@@ -13,22 +12,10 @@ from orbitwin.io.report import Report
 from orbitwin.options import Options, check_options
 from orbitwin.pipeline import run_stages
 from orbitwin.publish import publish
+from orbitwin.result import ScanResult, load
 from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.memory import PeakMemory
-
-
-@dataclass(frozen=True)
-class ScanResult:
-    """A path is None where the scan did not write that file."""
-
-    out: Path
-    model: Path | None
-    urdf: Path | None
-    transforms: Path | None
-    report: Path
-    warnings: list[str]
-    seconds: dict[str, float]  # by stage
 
 
 @expand_keywords
@@ -66,11 +53,7 @@ def scan(
         status = f"stopped after {stop}" if stop else "partial" if report.is_partial else "done"
         with publishing.publishing(out) as staging:
             report.write(staging, status, cache.seconds, memory.megabytes)
-    paths = (out / name for name in ("object.glb", "object.urdf", "transforms.json"))
-    model, urdf, transforms = (path if path.exists() else None for path in paths)
-    return ScanResult(
-        out, model, urdf, transforms, out / "report.html", report.warnings, cache.seconds
-    )
+    return load(out)
 
 
 def _scan_into(
