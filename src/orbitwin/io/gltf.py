@@ -12,13 +12,16 @@ from PIL import Image
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.transforms import compose, unit
+from orbitwin.mesh.maps import compute_tangents
 from orbitwin.mesh.model import Model, part_name
 from orbitwin.runtime import store
 
 GLTF_FROM_OBJECT = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+_JPEG_QUALITY = 92
 _SHAPES = {1: "SCALAR", 2: "VEC2", 3: "VEC3", 4: "VEC4", 16: "MAT4"}
 _COMPONENTS = {
     "uint8": pygltflib.UNSIGNED_BYTE,
+    "uint16": pygltflib.UNSIGNED_SHORT,
     "uint32": pygltflib.UNSIGNED_INT,
     "float32": pygltflib.FLOAT,
 }
@@ -55,17 +58,33 @@ class _Buffer:
         return self.accessor(rows, kind, pygltflib.ARRAY_BUFFER)
 
 
+def jpeg(picture: np.ndarray) -> bytes:
+    """With colour at full resolution, which print and normals both need."""
+    file = io.BytesIO()
+    Image.fromarray(picture).save(file, "JPEG", quality=_JPEG_QUALITY, subsampling=0)
+    return file.getvalue()
+
+
 def write_glb(model: Model, times: Sequence[float], path: Path) -> None:
     """`times` are the views' time stamps."""
-    mesh, buffer, picture = model.mesh, _Buffer(), io.BytesIO()
-    Image.fromarray(mesh.texture).save(picture, "PNG", compress_level=3)
+    mesh, buffer = model.mesh, _Buffer()
+    vertices, normals = (v @ GLTF_FROM_OBJECT.T for v in (mesh.vertices, unit(mesh.normals + 1e-9)))
     attributes = {
-        "POSITION": buffer.attribute(mesh.vertices @ GLTF_FROM_OBJECT.T),
-        "NORMAL": buffer.attribute(unit(mesh.normals + 1e-9) @ GLTF_FROM_OBJECT.T),
+        "POSITION": buffer.attribute(vertices),
+        "NORMAL": buffer.attribute(normals),
         "TEXCOORD_0": buffer.attribute(mesh.uv),
     }
-    indices = buffer.accessor(mesh.faces.ravel(), "uint32", pygltflib.ELEMENT_ARRAY_BUFFER)
+    index_kind = "uint16" if len(vertices) < 2**16 else "uint32"
+    indices = buffer.accessor(mesh.faces.ravel(), index_kind, pygltflib.ELEMENT_ARRAY_BUFFER)
     surface = {"baseColorTexture": {"index": 0}, "metallicFactor": 0.0, "roughnessFactor": 0.9}
+    material: dict[str, Any] = {"name": "object", "pbrMetallicRoughness": surface}
+    images = {"colour": mesh.texture}
+    if mesh.normal_map is not None:
+        material["normalTexture"], images["normal"] = {"index": len(images)}, mesh.normal_map
+        tangents = compute_tangents(vertices, normals, mesh.uv, mesh.faces)
+        attributes["TANGENT"] = buffer.attribute(tangents)
+    if mesh.occlusion is not None:
+        material["occlusionTexture"], images["occlusion"] = {"index": len(images)}, mesh.occlusion
     document: dict[str, Any] = {
         "asset": {"version": "2.0", "generator": "orbitwin"},
         "scene": 0,
@@ -77,9 +96,12 @@ def write_glb(model: Model, times: Sequence[float], path: Path) -> None:
                 "primitives": [{"attributes": attributes, "indices": indices, "material": 0}],
             }
         ],
-        "materials": [{"name": "object", "pbrMetallicRoughness": surface}],
-        "textures": [{"source": 0}],
-        "images": [{"bufferView": buffer.view(picture.getvalue()), "mimeType": "image/png"}],
+        "materials": [material],
+        "textures": [{"source": k} for k in range(len(images))],
+        "images": [
+            {"name": name, "bufferView": buffer.view(jpeg(image)), "mimeType": "image/jpeg"}
+            for name, image in images.items()
+        ],
     }
     if model.joints:
         padded = np.pad(model.weights, ((0, 0), (0, 2))).astype(np.float32)

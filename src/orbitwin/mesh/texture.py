@@ -44,6 +44,8 @@ class TexturedMesh:
     # [V]: each frame's NCC with the colours that the frames agree on; NaN if hidden
     ncc: np.ndarray
     psnr: np.ndarray  # [V]: the same in decibels, allowing for its exposure
+    normal_map: np.ndarray | None = None  # [M, M, 3], bytes, in the tangent frames
+    occlusion: np.ndarray | None = None  # [M, M], bytes; 255 is open to the whole sky
 
 
 def bake(
