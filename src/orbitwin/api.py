@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from orbitwin.arguments import PathName, ScanArguments, expand_keywords
-from orbitwin.capture.key_frames import fingerprint, open_source
+from orbitwin.capture.inputs import Inputs, open_source
 from orbitwin.capture.source import Source
 from orbitwin.errors import OrbitwinError
 from orbitwin.io.report import Report
@@ -20,30 +20,32 @@ from orbitwin.runtime.memory import PeakMemory
 
 @expand_keywords
 def scan(
-    input: PathName,
+    input: Inputs,
     out: PathName,
     *,
     show_progress: bool = False,
     **arguments: Unpack[ScanArguments],
 ) -> ScanResult:
-    """Scan the object in a video or a folder of photos into the folder `out`.
+    """Scan the object into the folder `out`. `input` is one path or several: videos, photos,
+    folders, patterns or zip archives.
 
     Raises InputError for wrong usage or unreadable input, and ScanError if the input is readable
     but gives no model to trust. Whatever it raises, a model that `out` held is still there.
     """
-    path, out = Path(input), Path(out)
-    source = open_source(path)
+    source, out = open_source(input), Path(out)
     options = check_options(source, arguments)
     inputs = [Path(other) for other in (arguments["cameras"], arguments["masks"]) if other]
-    report = Report(path.name, {"version": version("orbitwin"), "options": options.record})
+    report = Report(source.name, {"version": version("orbitwin"), "options": options.record})
+    report.facts["clips"] = source.clips
+    report.warnings += source.notes
     cache = Cache(out / publishing.STAGES)
     with (
         progress.shown(show_progress),
-        publishing.claimed(out, path, *inputs),
+        publishing.claimed(out, *source.paths, *inputs),
         PeakMemory() as memory,
     ):
         try:
-            _scan_into(publishing.prepare_staging(out), path, source, options, cache, report)
+            _scan_into(publishing.prepare_staging(out), source, options, cache, report)
         except OrbitwinError as error:
             report.facts["error"] = str(error)
             with publishing.publishing(out, failed=True) as staging:
@@ -57,11 +59,11 @@ def scan(
 
 
 def _scan_into(
-    staging: Path, path: Path, source: Source, options: Options, cache: Cache, report: Report
+    staging: Path, source: Source, options: Options, cache: Cache, report: Report
 ) -> None:
     products: dict[str, Any] = {}
     try:
-        run_stages(source, fingerprint(path), options, staging, cache, products)
+        run_stages(source, source.fingerprint(), options, staging, cache, products)
     except OrbitwinError:
         publish(products, options, report, None)
         raise

@@ -42,7 +42,9 @@ def _with_options(command: Function) -> Function:
 @app.command()
 @_with_options
 def scan(
-    input: Annotated[Path, typer.Argument(help="A video, or a folder of photos.")],
+    input: Annotated[
+        list[Path], typer.Argument(help="Videos, photos, folders or zip archives of one object.")
+    ],
     out: Out,
     **arguments: Unpack[ScanArguments],
 ) -> None:

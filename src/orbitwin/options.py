@@ -12,7 +12,6 @@ from orbitwin.arguments import PathName, ScanArguments, SharedArguments
 from orbitwin.capture.hints import Hints, read_hints
 from orbitwin.capture.key_frames import Needs
 from orbitwin.capture.source import Source
-from orbitwin.capture.video import Video
 from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import unit
 from orbitwin.motion.sfm.known import by_source_index
@@ -59,7 +58,7 @@ def check_options(source: Source, given: ScanArguments) -> Options:
     shared, cameras, masks = check_shared(given), given["cameras"], given["masks"]
     parts, size, points = shared["parts"], given["size"], given["points"]
     triangles, texture_size = given["triangles"], given["texture_size"]
-    if parts not in ("auto", 1) and not isinstance(source, Video):
+    if parts not in ("auto", 1) and not source.has_clips:
         raise InputError(
             "Moving parts can be followed only in a video. Film one, or use --parts 1."
         )

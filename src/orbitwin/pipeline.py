@@ -12,7 +12,9 @@ from itertools import dropwhile
 from pathlib import Path
 from typing import Any, get_type_hints
 
-from orbitwin.capture.key_frames import extract_key_frames, fingerprint
+from orbitwin.capture.files import fingerprint
+from orbitwin.capture.inputs import open_source
+from orbitwin.capture.key_frames import extract_key_frames
 from orbitwin.capture.source import Source
 from orbitwin.discovery.discover import discover
 from orbitwin.discovery.located import locate
@@ -91,7 +93,7 @@ def run_stages(
         **{name: getattr(options, name) for name in _OPTIONS},
     }
     keys = {
-        "source": digest,
+        "source": digest + code_digest(open_source),
         "folder": "",
         "networks": "",
         "needs": repr(sorted(options.needs.only)),  # for the rest, see `KeyFrames.serve`

@@ -11,7 +11,8 @@ from PIL import ExifTags, Image
 
 import orbitwin
 from orbitwin.apps.synthetic import film, scenes
-from orbitwin.capture.key_frames import Needs, extract_key_frames, open_source
+from orbitwin.capture.inputs import open_source
+from orbitwin.capture.key_frames import Needs, extract_key_frames
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.sfm.records import read_records
 from orbitwin.motion.sfm.solve import solve_object

@@ -12,7 +12,7 @@ from PIL import ExifTags, Image
 
 import orbitwin
 from orbitwin.apps.synthetic import film
-from orbitwin.capture.key_frames import open_source
+from orbitwin.capture.inputs import open_source
 from orbitwin.capture.names import PhotoNames
 from orbitwin.motion.sfm.known import by_source_index, known_solution
 from orbitwin.motion.sfm.records import read_records

@@ -6,11 +6,13 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+from clips import encode, read_all, unlike
 from PIL import ExifTags, Image, ImageOps
 
 from orbitwin.apps.synthetic import film
-from orbitwin.capture import photos, selection
-from orbitwin.capture.key_frames import Needs, extract_key_frames, open_source
+from orbitwin.capture import inputs, selection
+from orbitwin.capture.inputs import open_source
+from orbitwin.capture.key_frames import Needs, extract_key_frames
 from orbitwin.errors import InputError
 from orbitwin.settings import FrameSettings
 
@@ -18,27 +20,6 @@ from orbitwin.settings import FrameSettings
 @pytest.fixture(scope="module")
 def pictures(robot):
     return [film.shoot(robot, camera).image for camera in film.walk_round(12, (160, 120), 60)]
-
-
-def encode(path, pictures, codec="libx264", rotation=0, ticks=None):
-    with av.open(path, "w") as container:
-        stream = container.add_stream(codec, 10, {"crf": "10"})
-        stream.height, stream.width = pictures[0].shape[:2]
-        stream.set_display_rotation(rotation)
-        for tick, picture in zip(ticks or range(len(pictures)), pictures, strict=True):
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(picture))
-            frame.pts, frame.time_base = tick, Fraction(1, 10)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
-
-
-def read_all(path):
-    return [(frame, read(1000)) for frame, read in open_source(path)]
-
-
-def unlike(a, b):
-    return np.abs(a.astype(float) - b).mean()
 
 
 @pytest.mark.parametrize("turns", range(4))
@@ -175,7 +156,7 @@ def test_input_past_the_limits_is_refused_from_its_headers(tmp_path, pictures):
     (tmp_path / "huge.jpg").write_bytes(jpeg.getvalue().replace(b"\0\x78\0\xa0", b"\x30\0\x30\0"))
     with pytest.raises(InputError, match="120 megapixels"):
         open_source(tmp_path)
-    for k in range(photos.MAX_PHOTOS):
+    for k in range(inputs.MAX_PHOTOS):
         (tmp_path / f"{k}.jpg").touch()
     with pytest.raises(InputError, match="limit is 5000"):
         open_source(tmp_path)

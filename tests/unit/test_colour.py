@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from orbitwin.apps.synthetic import film
-from orbitwin.capture.key_frames import open_source
+from orbitwin.capture.inputs import open_source
 
 BT2020_FROM_SRGB = np.array(
     [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.0880, 0.8956]]

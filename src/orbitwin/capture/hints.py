@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 from PIL import ImageOps
 
+from orbitwin.capture.files import photo_paths
 from orbitwin.capture.names import PhotoNames
-from orbitwin.capture.photos import PhotoFolder, opened, photo_paths
+from orbitwin.capture.photos import opened
 from orbitwin.capture.source import Frame, Source, fitted_size
 from orbitwin.errors import InputError
 
@@ -49,8 +50,8 @@ class Hints:
     def mask_of(self, frame: Frame, source: Source) -> np.ndarray | None:
         """Small, and upright."""
         path = self.masks.get(frame.source_index)
-        if path is None and frame.has_alpha and isinstance(source, PhotoFolder):
-            path = source.folder / frame.source_name
+        if path is None and frame.has_alpha:
+            path = source.photos[frame.source_index].path
         if path is None:
             return None
         size = fitted_size(*frame.size, _MASK_SIDE)
@@ -71,8 +72,8 @@ def _point(text: str, source: Source) -> Point:
     if not parts:
         raise InputError(f"--point {text} is not of the form FRAME:X,Y, such as 0:640,360.")
     index = int(parts[1]) if parts[1].strip().isdecimal() else None
-    if index is None and isinstance(source, PhotoFolder):
-        index = PhotoNames(source.paths).index_of(PurePosixPath(parts[1]), "--point")
+    if index is None:
+        index = PhotoNames.of(source).index_of(PurePosixPath(parts[1]), "--point")
     if index is None or index >= source.expected_count:
         raise InputError(
             f"--point {text} names no frame of the input. Give a number from 0 to "
@@ -87,11 +88,11 @@ def _masks(folder: Path, source: Source) -> dict[int, Path]:
         raise InputError(
             f"{folder} holds no masks. Give a folder of PNG files, white on the object."
         )
-    names = PhotoNames(source.paths if isinstance(source, PhotoFolder) else [])
+    names = PhotoNames.of(source)
     indices = [names.index_of(path, str(folder)) for path in paths]
     if all(index is None for index in indices):  # then by number, as a scan names its own
         numbers = [path.name.partition(".")[0] for path in paths]
-        is_number = re.compile(r"\d{6}" if isinstance(source, PhotoFolder) else r"\d+").fullmatch
+        is_number = re.compile(r"\d{6}" if source.photos else r"\d+").fullmatch
         indices = [int(number) if is_number(number) else None for number in numbers]
     for path, index in zip(paths, indices, strict=True):
         if index is None or index >= source.expected_count:

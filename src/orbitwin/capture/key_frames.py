@@ -1,6 +1,5 @@
 """The first stage: two passes over the input, one to measure and one to write the chosen frames."""
 
-import hashlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,9 +9,9 @@ import numpy as np
 from PIL import Image
 
 from orbitwin.capture import selection
-from orbitwin.capture.photos import DamagedPhotoError, PhotoFolder, photo_paths
+from orbitwin.capture.files import fingerprint
+from orbitwin.capture.photos import DamagedPhotoError
 from orbitwin.capture.source import Frame, Source
-from orbitwin.capture.video import Video
 from orbitwin.errors import InputError, ScanError
 from orbitwin.geometry.points import evenly
 from orbitwin.runtime import progress, store
@@ -30,9 +29,13 @@ _WALK_ROUND = "Walk once round the object for 20 to 40 seconds, or take 30 or mo
 class KeyFrames:
     frames: list[Frame]
     source_count: int
-    is_video: bool
+    is_video: bool  # some are from a clip; `number_shots` tells where the cuts are
     warnings: list[str]
     digest: str = ""  # of their image files
+
+    @property
+    def is_one_clip(self) -> bool:
+        return self.frames[-1].continues(self.frames[0])
 
     def serve(self, out: Path, needs: "Needs") -> bool:
         """Whether they are those that are needed, and `out` holds their images as written."""
@@ -54,32 +57,16 @@ class Needs:
         return {*self.pointed, *(few if len(self.masked & chosen) < len(few) else ())} - chosen
 
 
-def open_source(path: Path) -> Source:
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give the path of a video or a folder of photos.")
-    return PhotoFolder(path) if path.is_dir() else Video(path)
-
-
-def fingerprint(path: Path) -> str:
-    """A digest of the input's content, the same wherever it is moved."""
-    digest = hashlib.sha256()
-    for name in photo_paths(path) if path.is_dir() else [Path()]:
-        with (path / name).open("rb") as file:
-            digest.update(bytes(name) + hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()
-
-
 def extract_key_frames(
     source: Source, out: Path, settings: FrameSettings, needs: Needs
 ) -> KeyFrames:
     """Writes them to `out`/images, which is emptied first."""
     shutil.rmtree(out / "images", ignore_errors=True)
-    is_video = isinstance(source, Video)
     indices, travel, sharp, warnings = _survey(source, needs)
     if len(indices) < MIN_FRAMES:
         found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."
         raise ScanError(" ".join([*warnings, found, _WALK_ROUND]))
-    source_count = source.expected_count if is_video else len(indices)
+    source_count = source.expected_count if source.has_clips else len(indices)
     if needs.only:
         indices, travel, sharp = (
             own[np.isin(indices, list(needs.only))] for own in (indices, travel, sharp)
@@ -88,9 +75,7 @@ def extract_key_frames(
             raise InputError(
                 f"Only {len(indices)} frames have a known camera. Give the input that they are of."
             )
-    # Each photo was taken on purpose, so all are kept that the budget allows.
-    fewest = settings.fewest if is_video else settings.most
-    chosen = set(indices[selection.choose(travel, sharp, fewest, settings.most)].tolist())
+    chosen = _choose(indices, travel, sharp, np.isin(indices, list(source.photos)), settings)
     if travel[-1] < _MIN_TRAVEL or len(chosen) < MIN_FRAMES:
         raise ScanError(
             f"Almost nothing moves in these {len(indices)} frames, so they show no depth. "
@@ -98,19 +83,41 @@ def extract_key_frames(
         )
     chosen |= needs.lacking(chosen) & set(indices.tolist())
     frames = []
-    for frame, read in progress.track(source, "saving key frames", source.expected_count):
-        if frame.source_index in chosen:
-            with store.replacing(out / frame.image_path) as path:
-                Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
-            frames.append(frame)
+    for frame, read in progress.track(source.frames(chosen), "saving key frames", len(chosen)):
+        with store.replacing(out / frame.image_path) as path:
+            Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
+        frames.append(frame)
+    is_video = not all(frame.source_name for frame in frames)
     return KeyFrames(frames, source_count, is_video, warnings, fingerprint(out / "images"))
+
+
+def _choose(
+    indices: np.ndarray,
+    travel: np.ndarray,
+    sharp: np.ndarray,
+    is_photo: np.ndarray,
+    settings: FrameSettings,
+) -> set[int]:
+    steps = np.diff(travel, prepend=0.0)
+
+    def among(own: np.ndarray, fewest: int, most: int) -> set[int]:
+        if not own.any():
+            return set()
+        kept = selection.choose(np.cumsum(steps[own]), sharp[own], fewest, most)
+        return set(indices[own][kept].tolist())
+
+    # Each photo was taken on purpose, so all are kept that the budget allows.
+    budget = settings.most if is_photo.all() else settings.most // 2
+    photos = among(is_photo, budget, budget)
+    left = settings.most - len(photos)
+    return photos | among(~is_photo, min(settings.fewest, left), left)
 
 
 def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
     """A long video's frames are measured the more seldom, the slower the picture moves."""
     odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
-    widest = source.expected_count // _ENOUGH_MEASURED + 1 if isinstance(source, Video) else 1
-    needed, due = needs.lacking(set()) | needs.only, 0
+    widest = source.expected_count // _ENOUGH_MEASURED + 1
+    needed, due = needs.lacking(set()) | needs.only | set(source.starts), 0
     for frame, read in progress.track(source, "measuring motion", source.expected_count):
         if frame.source_index < due and frame.source_index not in needed:
             continue

@@ -2,22 +2,28 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
+from orbitwin.capture.source import Source
 from orbitwin.errors import InputError
 
 
 class PhotoNames:
     """A name matches by as many of its last folders as it takes, with or without its suffix."""
 
-    def __init__(self, paths: Sequence[PurePath]) -> None:
-        self._paths = paths
+    def __init__(self, paths: Sequence[PurePath] | Mapping[int, PurePath]) -> None:
+        self._paths = paths if isinstance(paths, Mapping) else dict(enumerate(paths))
         self._by_name: dict[str, list[int]] = defaultdict(list)
         self._by_stem: dict[str, list[int]] = defaultdict(list)
-        for index, path in enumerate(paths):
+        for index, path in self._paths.items():
             self._by_name[_plain(path.name)].append(index)
             self._by_stem[_plain(path.stem)].append(index)
+
+    @staticmethod
+    def of(source: Source) -> "PhotoNames":
+        """By source index."""
+        return PhotoNames({index: photo.name for index, photo in source.photos.items()})
 
     def index_of(self, name: PurePath, where: str) -> int | None:
         """`where` says who gave the name."""

@@ -1,14 +1,11 @@
-"""Photos of a folder and its subfolders, in natural order."""
+"""One photo: what its tags say, and its pixels, upright and in sRGB."""
 
-import contextlib
 import hashlib
 import io
 import math
-import re
 import warnings
-from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
+from collections.abc import Collection, Iterator
+from pathlib import Path, PurePath
 from typing import Any
 
 import numpy as np
@@ -18,8 +15,6 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 from orbitwin.capture.source import MAX_PIXELS, Frame, PictureReader, fitted_size
 from orbitwin.errors import InputError
 
-MAX_PHOTOS = 5000
-_SUFFIXES = {".jpg", ".jpeg", ".png", ".heic", ".heif", ".avif", ".tif", ".tiff", ".webp", ".bmp"}
 _FULL_FRAME_DIAGONAL_MM = math.hypot(36, 24)
 
 pillow_heif.register_heif_opener()
@@ -29,51 +24,26 @@ class DamagedPhotoError(Exception):
     """One photo cannot be read; the others may do."""
 
 
-def is_photo(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES
+class Photo:
+    is_clip, count = False, 1
+    seconds = 0.2  # that it lasts in an animation, between clips
 
+    def __init__(self, path: Path, name: PurePath) -> None:
+        self.path, self.name = path, name
+        self.frame = Frame(0, 0.0, name.as_posix())
+        self.is_lossy = False
+        try:
+            with opened(path) as photo:
+                self.frame = _described(photo, name)
+                self.is_lossy = photo.format in ("JPEG", "MPO", "HEIF")
+        except (OSError, SyntaxError, ValueError):
+            pass  # `read` tells of the damage
 
-def photo_paths(folder: Path) -> list[Path]:
-    """Relative paths, with `img2` before `img10`, less hidden files and other kinds of file."""
-    found = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    photos = [
-        path for path in found if is_photo(path) and not any(p.startswith(".") for p in path.parts)
-    ]
-    return sorted(photos, key=_natural_order)
+    def frames(self, wanted: Collection[int]) -> Iterator[tuple[Frame, PictureReader]]:
+        yield self.frame, self.read
 
-
-def _natural_order(path: Path) -> tuple[list[int | str], str]:
-    pieces = re.split(r"(\d+)", path.as_posix().casefold())
-    return [int(piece) if k % 2 else piece for k, piece in enumerate(pieces)], path.as_posix()
-
-
-class PhotoFolder:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.paths = photo_paths(folder)
-        self.expected_count = len(self.paths)
-        if not self.paths:
-            raise InputError(
-                f"{folder} holds no photos. Give a folder of JPEG, PNG, HEIC, AVIF, TIFF or WebP "
-                "files, or the path of a video."
-            )
-        if len(self.paths) > MAX_PHOTOS:
-            raise InputError(
-                f"{folder} holds {len(self.paths)} photos; the limit is {MAX_PHOTOS}. "
-                "Give a folder with only the photos of one object."
-            )
-        for path in self.paths:  # only to refuse now, not halfway, one that is too large
-            with contextlib.suppress(OSError, SyntaxError, ValueError):
-                opened(folder / path).close()
-
-    def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
-        for index, path in enumerate(self.paths):
-            try:
-                with opened(self.folder / path) as photo:
-                    frame = _described(photo, index, path)
-            except (OSError, SyntaxError, ValueError):
-                frame = Frame(index, source_name=path.as_posix())  # its reader tells of the damage
-            yield frame, partial(_upright_srgb, self.folder / path)
+    def read(self, longest: int) -> np.ndarray:
+        return _upright_srgb(self.path, longest)
 
 
 def opened(path: Path) -> Image.Image:
@@ -90,7 +60,7 @@ def opened(path: Path) -> Image.Image:
     )
 
 
-def _described(photo: Image.Image, index: int, path: Path) -> Frame:
+def _described(photo: Image.Image, name: PurePath) -> Frame:
     exif = photo.getexif()
     details = exif.get_ifd(ExifTags.IFD.Exif)
     focal_35mm = float(details.get(ExifTags.Base.FocalLengthIn35mmFilm) or 0)
@@ -100,8 +70,9 @@ def _described(photo: Image.Image, index: int, path: Path) -> Frame:
     ]
     lens = (exif.get(ExifTags.Base.Model), details.get(ExifTags.Base.FocalLength), focal_35mm)
     return Frame(
-        index,
-        source_name=path.as_posix(),
+        0,
+        0.0,
+        name.as_posix(),
         lens=hashlib.sha256(repr(lens).encode()).hexdigest()[:12],  # no metadata reaches OUT
         focal_ratio=focal_35mm / _FULL_FRAME_DIAGONAL_MM or _by_sensor(details),
         width=width,

@@ -1,8 +1,8 @@
 """Frames of a video file, one at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import av
 import av.container
@@ -18,19 +18,21 @@ _COPY_AGAIN = "Copy it again from the camera, or give a folder of photos."
 
 
 class Video:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    is_clip = True
+
+    def __init__(self, path: Path, name: PurePath) -> None:
+        self.path, self.name = path, name
         if path.stat().st_size == 0:
             raise InputError(f"{path} is empty. {_COPY_AGAIN}")
         try:
             with self._open() as container:
-                self.expected_count = self._count_packets(container)
+                self.count, self.seconds = self._count_packets(container)
         except av.FFmpegError as error:
             raise InputError(
                 f"{path} is not a video, or is cut off ({error.strerror}). {_COPY_AGAIN}"
             ) from None
 
-    def __iter__(self) -> Iterator[tuple[Frame, PictureReader]]:
+    def frames(self, wanted: Collection[int]) -> Iterator[tuple[Frame, PictureReader]]:
         index = 0
         try:
             with self._open() as container:
@@ -39,6 +41,8 @@ class Video:
                 aspect = float(stream.sample_aspect_ratio or 1)
                 start = float((stream.start_time or 0) * (stream.time_base or 0))
                 for index, picture in enumerate(container.decode(stream)):
+                    if index not in wanted:
+                        continue
                     rate = float(stream.guessed_rate or 30)
                     time = index / rate if picture.pts is None else picture.time - start
                     size = round(picture.width * aspect), picture.height
@@ -62,7 +66,7 @@ class Video:
             raise InputError(f"{self.path} is not a video. Give a video or a folder of photos.")
         return streams[0]
 
-    def _count_packets(self, container: av.container.InputContainer) -> int:
+    def _count_packets(self, container: av.container.InputContainer) -> tuple[int, float]:
         """Read through without decoding, to refuse a file at once if it ends too early."""
         stream = self._picture_stream(container)
         # An AVI's duration is only its frame count, which recorders often leave wrong.
@@ -79,8 +83,8 @@ class Video:
                 f"{self.path} is cut off: it ends at {reached:.1f} s of {declared:.1f} s. "
                 + _COPY_AGAIN
             )
-        self._check_limits(stream, declared or count / float(stream.guessed_rate or 30))
-        return count
+        self._check_limits(stream, seconds := declared or count / float(stream.guessed_rate or 30))
+        return count, seconds
 
     def _check_limits(self, stream: av.VideoStream, seconds: float) -> None:
         if seconds > 60 * MAX_MINUTES or stream.width * stream.height > MAX_PIXELS:

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from orbitwin.capture.files import is_photo
 from orbitwin.capture.key_frames import MIN_FRAMES
-from orbitwin.capture.photos import is_photo
 from orbitwin.errors import InputError
 from orbitwin.runtime import publishing
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from orbitwin.capture.photos import photo_paths
+from orbitwin.capture.files import photo_paths
 from orbitwin.runtime import publishing, store
 from orbitwin.runtime.processes import describe_exit, limit_threads
 

@@ -13,9 +13,9 @@ from skimage.transform import SimilarityTransform
 
 from orbitwin.apps.evaluation import measures, robots
 from orbitwin.arguments import PathName
+from orbitwin.capture.files import photo_paths
 from orbitwin.capture.hints import read_mask
 from orbitwin.capture.names import PhotoNames
-from orbitwin.capture.photos import photo_paths
 from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.io.folder import ScanFolder

@@ -7,7 +7,6 @@ import numpy as np
 
 from orbitwin.capture.key_frames import MIN_FRAMES
 from orbitwin.capture.names import PhotoNames
-from orbitwin.capture.photos import PhotoFolder
 from orbitwin.capture.source import Frame, Source
 from orbitwin.errors import InputError
 from orbitwin.geometry.camera import Camera
@@ -18,11 +17,11 @@ _TURNS = {3: 2, 6: 3, 8: 1}  # anticlockwise, by EXIF orientation
 
 
 def by_source_index(records: Sequence[Record], source: Source, path: Path) -> dict[int, Record]:
-    if isinstance(source, PhotoFolder):
-        names = PhotoNames(source.paths)
+    if source.has_clips and all(record.source_index >= 0 for record in records):
+        indices: list[int | None] = [record.source_index for record in records]
+    elif source.photos:
+        names = PhotoNames.of(source)
         indices = [names.index_of(PurePosixPath(record.name), str(path)) for record in records]
-    elif all(record.source_index >= 0 for record in records):
-        indices = [record.source_index for record in records]
     else:
         raise InputError(
             f"{path} names pictures, and does not say which frames of the video they are. "
