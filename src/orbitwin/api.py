@@ -38,6 +38,7 @@ def scan(
     report = Report(source.name, {"version": version("orbitwin"), "options": options.record})
     report.facts["clips"] = source.clips
     report.warnings += source.notes
+    report.note_paths(source.paths, arguments)
     cache = Cache(out / publishing.STAGES)
     with (
         progress.shown(show_progress),

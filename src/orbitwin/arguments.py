@@ -57,6 +57,13 @@ class ScanArguments(SharedArguments, total=False):
         PathName | None, Option(None, Path, "A folder of masks of the object to scan.")
     ]
     size: Annotated[float | None, Option(None, float, "The object's longest side, in metres.")]
+    marker_size: Annotated[
+        float | None,
+        Option(None, float, "The side of the ArUco or AprilTag markers' black squares.", "METRES"),
+    ]
+    choices: Annotated[
+        PathName | None, Option(None, Path, "The corrections that `view` saved.", "FILE")
+    ]
     triangles: Annotated[int | None, Option(None, int, "The most that the mesh may have.")]
     texture_size: Annotated[int | None, Option(None, int, "The texture's side, in pixels.")]
 

@@ -14,7 +14,7 @@ import typer
 
 import orbitwin
 from orbitwin.arguments import Function, Option, ScanArguments, SharedArguments, expand_keywords
-from orbitwin.settings import Format, Quality
+from orbitwin.settings import Format, Paper, Quality
 
 _INTERRUPTED = 130  # the status that Typer gives Ctrl-C
 
@@ -79,6 +79,21 @@ def export(
 
 
 @app.command()
+def markers(
+    out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.pdf", help="A new file.")],
+    marker_size: Annotated[
+        float, typer.Option(metavar="METRES", help="Each marker's side.")
+    ] = 0.04,
+    paper: Annotated[Paper, typer.Option(help="The page's size.")] = Paper.A4,
+) -> None:
+    """Write a sheet of markers to print and stand the object on, for true size."""
+    from orbitwin.io.marker_sheet import write_marker_sheet
+
+    write_marker_sheet(out, marker_size, paper)
+    typer.echo(f"Print {out} at actual size, and scan with --marker-size {marker_size:g}")
+
+
+@app.command()
 def view(
     scanned: Scanned,
     port: Annotated[
@@ -86,7 +101,7 @@ def view(
     ] = 8080,
     browser: Annotated[bool, typer.Option(help="Open the page.")] = True,
 ) -> None:
-    """Show a scan in the browser, until Ctrl-C."""
+    """Show a scan in the browser and correct it there, until Ctrl-C."""
     from orbitwin.apps.view import serving
 
     with serving(scanned, port) as viewer, contextlib.suppress(KeyboardInterrupt):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from orbitwin.arguments import PathName, ScanArguments, SharedArguments
+from orbitwin.capture.choices import Choices, read_choices
 from orbitwin.capture.hints import Hints, read_hints
 from orbitwin.capture.key_frames import Needs
 from orbitwin.capture.source import Source
@@ -44,26 +45,37 @@ class Options:
         np.ndarray | None
     )  # in their frame; with none, in the object frame that a scan without it gives
     hints: Hints
+    choices: Choices
     size: float | None  # metres
+    marker_size: float | None  # metres
     segmenter: str  # a name, or a path
     record: dict[str, Any]  # what the user gave, for the report: with no path
 
     @property
     def needs(self) -> Needs:
         pointed = frozenset(point.source_index for point in self.hints.points)
-        return Needs(pointed, frozenset(self.hints.masks), frozenset(self.known))
+        return Needs(
+            pointed | self.choices.source_indices,
+            frozenset(self.hints.masks),
+            frozenset(self.known),
+        )
 
 
 def check_options(source: Source, given: ScanArguments) -> Options:
     shared, cameras, masks = check_shared(given), given["cameras"], given["masks"]
     parts, size, points = shared["parts"], given["size"], given["points"]
     triangles, texture_size = given["triangles"], given["texture_size"]
+    marker_size, chosen = given["marker_size"], given["choices"]
+    choices = read_choices(Path(chosen), source.expected_count) if chosen else Choices()
+    if sum(scale is not None for scale in (size, marker_size, choices.length)) > 1:
+        raise InputError("Give only one of --size, --marker-size and a length in --choices.")
     if parts not in ("auto", 1) and not source.has_clips:
         raise InputError(
             "Moving parts can be followed only in a video. Film one, or use --parts 1."
         )
     for name, value, (least, most) in (
         ("size in metres", size, _SIZES),
+        ("marker size in metres", marker_size, _SIZES),
         ("number of triangles", triangles, _TRIANGLES),
         ("texture's size", texture_size, _TEXTURE_SIDES),
     ):
@@ -82,6 +94,8 @@ def check_options(source: Source, given: ScanArguments) -> Options:
         "points": [f"{point.source_index}:{point.x:g},{point.y:g}" for point in hints.points],
         "masks": bool(masks),
         "size": size and float(size),
+        "marker_size": marker_size and float(marker_size),
+        "choices": bool(chosen),
         "triangles": triangles and int(triangles),
         "texture_size": texture_size and int(texture_size),
     }
@@ -98,7 +112,9 @@ def check_options(source: Source, given: ScanArguments) -> Options:
         by_source_index(read_records(Path(cameras)), source, Path(cameras)) if cameras else {},
         up,
         hints,
+        choices,
         size,
+        marker_size,
         shared["segmenter"],
         record,
     )

@@ -16,13 +16,16 @@ from orbitwin.capture.files import fingerprint
 from orbitwin.capture.inputs import open_source
 from orbitwin.capture.key_frames import extract_key_frames
 from orbitwin.capture.source import Source
+from orbitwin.corrections import crop_model
 from orbitwin.discovery.discover import discover
+from orbitwin.discovery.exclusions import exclude_clicked
 from orbitwin.discovery.located import locate
 from orbitwin.discovery.saliency import find_salient
 from orbitwin.discovery.segment import segment_object
 from orbitwin.motion.initialise import initialise, solve_standing
 from orbitwin.motion.joints.find import find_motion
 from orbitwin.motion.joints.refine import refine_poses
+from orbitwin.motion.marker_scale import measure_scale
 from orbitwin.motion.views import build_scene, measure_views
 from orbitwin.options import Options
 from orbitwin.reconstruct import reconstruct_surfaces, texture_model
@@ -31,6 +34,7 @@ from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.verify import measure_model
 from orbitwin.vision.footage import Networks, open_footage
 from orbitwin.vision.fusion import build_cloud
+from orbitwin.vision.markers import find_markers
 from orbitwin.vision.prompts import read_prompts
 
 
@@ -46,7 +50,8 @@ class Stage:
 STAGES = (
     Stage("frames", extract_key_frames, "source folder preset.frames needs"),
     Stage("footage", open_footage, "source frames folder networks", is_stored=False),
-    Stage("prompts", read_prompts, "footage hints", is_stored=False),
+    Stage("markers", find_markers, "footage marker_size", is_stored=False),
+    Stage("prompts", read_prompts, "footage hints choices.clicks", is_stored=False),
     Stage("sfm", solve_standing, "footage known preset.cameras seed"),
     Stage("cameras", initialise,
           "footage sfm may_stand prompts joint_count preset.cameras seed"),
@@ -56,20 +61,26 @@ STAGES = (
           "footage cameras.trajectory cameras.foreground cloud prompts segmenter seed"),
     Stage("segment", segment_object,
           "footage cameras.trajectory cameras.foreground cloud saliency prompts preset.masks seed"),
-    Stage("discover", discover, "cameras.trajectory cloud segment prompts.any known_up seed"),
+    Stage("exclude", exclude_clicked,
+          "footage cameras.trajectory cloud segment prompts", is_stored=False),
+    Stage("discover", discover, "cameras.trajectory cloud exclude prompts.any known_up seed"),
     Stage("located", locate,
-          "footage cameras.foreground cameras.trajectory cloud segment discover", is_stored=False),
+          "footage cameras.foreground cameras.trajectory cloud exclude discover", is_stored=False),
     Stage("joints", find_motion, "cameras located prompts.any joint_count seed"),
+    # Publishing measures them again, by the final cameras; this is to refuse before the fit.
+    Stage("scale", measure_scale, "markers joints.trajectory marker_size", is_stored=False),
     Stage("depth", measure_views, "located joints preset.views seed"),
     Stage("scene", build_scene, "located joints depth", is_stored=False),
     Stage("refine", refine_poses, "located joints depth scene device seed"),
     Stage("surface", reconstruct_surfaces,
           "located cameras.tool depth scene refine preset.fit device seed"),
     Stage("texture", texture_model, "located refine surface preset.mesh"),
+    Stage("crop", crop_model,
+          "located refine surface texture choices preset.mesh", is_stored=False),
     Stage("verify", measure_model, "located refine.trajectory depth texture"),
 )
 # fmt: on
-_OPTIONS = "preset", "needs", "hints", "known", "segmenter", "seed", "device"
+_OPTIONS = "preset needs hints choices known marker_size segmenter seed device"
 
 
 def run_stages(
@@ -90,7 +101,7 @@ def run_stages(
         "may_stand": True,
         "joint_count": options.joints,
         "known_up": options.up if options.known else None,
-        **{name: getattr(options, name) for name in _OPTIONS},
+        **{name: getattr(options, name) for name in _OPTIONS.split()},
     }
     keys = {
         "source": digest + code_digest(open_source),

@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from orbitwin.discovery.discover import Discovery, frame_around
+from orbitwin.corrections import by_source_index, note_unheeded
 from orbitwin.discovery.located import locate
 from orbitwin.geometry import orbit
-from orbitwin.geometry.box import Box
-from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.geometry.transforms import transform_points, unit
+from orbitwin.geometry.transforms import scale_of
 from orbitwin.io.nerfstudio import write_transforms
 from orbitwin.io.report import Report
 from orbitwin.io.results import write_cloud, write_results
+from orbitwin.motion.marker_scale import measure_scale
 from orbitwin.motion.sfm.solve import lost_frames_note
 from orbitwin.options import Options
+from orbitwin.placement import place
 from orbitwin.sdf import descent
 from orbitwin.sdf.backend import descent_on
 from orbitwin.settings import Device
@@ -49,29 +49,25 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         return
 
     located = locate(
-        products["footage"], None, trajectory, products["cloud"], products["segment"], found
+        products["footage"], None, trajectory, products["cloud"], products["exclude"], found
     )
-    model: Any = products.get("texture")
+    model: Any = products.get("crop")
     measures, read = products.get("verify"), located.read
     trajectory = products["refine"].trajectory if measures else located.trajectory
     left_out = [keys.frames[frame] for frame in located.segmentation.misplaced]
     frames = [keys.frames[frame] for frame in trajectory.frames]
     kept = np.setdiff1d(np.arange(len(frames)), measures.mismatched if measures else []).astype(int)
     report.add_left_out(left_out + [frame for k, frame in enumerate(frames) if k not in kept])
-    move = _object_from_support(found, trajectory.cameras[0], None if options.known else options.up)
-    box = Box.around(transform_points(move, found.points))
-    box.low[2] = 0
-    extent = (
-        Box.around(transform_points(move, model.in_view(kept[0]).vertices)) if measures else box
-    )
-    scale = (options.size or 1) / extent.size.max()
-    move[:3] *= scale
-    trajectory, points = trajectory.moved(move), transform_points(move, found.points)
-    box = Box(scale * box.low, scale * box.high)
+    shown = trajectory.in_views(kept)
+    markers = measure_scale(products["markers"], shown, options.marker_size) if out else None
+    mesh = model.in_view(kept[0]) if measures else None
+    placed = place(found, mesh, by_source_index(located.footage, shown), markers, options)
+    move, points, box = placed.object_from_support, placed.points, placed.box
+    trajectory, scale = trajectory.moved(move), scale_of(move)
     report.facts |= {"segmenter": products["saliency"].segmenter, "support_plane": found.has_ground}
     report.add_discovery(points, box, frames, trajectory.cameras, read)
     known_move = move @ found.support_from_world if options.known else None
-    report.add_frame(box, known_move, options.size is not None)
+    report.add_frame(box, known_move, placed.size)
     if not out:
         return
     write_cloud(points, out)
@@ -95,6 +91,8 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         )
     model, trajectory = model.in_views(kept.tolist()), trajectory.in_views(kept)
     frames = [frames[view] for view in kept]
+    cameras = by_source_index(located.footage, trajectory)
+    report.warnings += note_unheeded(options.choices.clicks, model, cameras)
     parts = [
         replace(part, joint=joint, pivot_error=scale * part.pivot_error)
         for part, joint in zip(products["joints"].parts, model.joints, strict=True)
@@ -103,10 +101,3 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     if measures.lacks_a_part:
         report.add_missing_part()
     write_results(model, frames, trajectory.cameras, out)
-
-
-def _object_from_support(found: Discovery, first: Camera, up: np.ndarray | None) -> np.ndarray:
-    """Stands the model up. The user's `up` is in the frame that it would have had without."""
-    is_level = np.allclose(found.up, [0, 0, 1])
-    move = np.eye(4) if is_level else frame_around(found.points, found.up, first)
-    return move if up is None else frame_around(found.points, unit(up @ move[:3, :3]), first)

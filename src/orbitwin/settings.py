@@ -39,6 +39,12 @@ class Format(StrEnum):
     COLMAP = "colmap"
 
 
+class Paper(StrEnum):
+    A4 = "a4"
+    LETTER = "letter"
+    A3 = "a3"
+
+
 def choice(kind: type[Choice], word: str) -> Choice:
     try:
         return kind(word)

@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from orbitwin.geometry.transforms import compose
 from orbitwin.io import renders
 from orbitwin.io.links import DENSITY
 from orbitwin.mesh.model import Model, joint_name, part_name
-from orbitwin.runtime import store
+from orbitwin.runtime import origins, store
 from orbitwin.runtime.publishing import FORMAT
 
 _SHOWN_FRAMES = 6
@@ -36,7 +36,13 @@ class Report:
     facts: dict[str, Any] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
     is_partial: bool = False
+    _paths: dict[str, list[Path]] = field(default_factory=dict)
     _pictures: dict[str, Any] = field(default_factory=dict)
+
+    def note_paths(self, inputs: Sequence[Path], arguments: Mapping[str, Any]) -> None:
+        """For `view` to scan again. They go into no file of the scan."""
+        named = (name for name in ("cameras", "masks", "segmenter") if arguments[name])
+        self._paths = {"input": list(inputs)} | {name: [Path(arguments[name])] for name in named}
 
     def add_discovery(
         self,
@@ -55,11 +61,14 @@ class Report:
             for view, camera in _shown(cameras).items()
         }
 
-    def add_frame(self, box: Box, object_from_input: np.ndarray | None, is_metric: bool) -> None:
-        """The box in the unit of the outputs, and the transform from known cameras' frame."""
+    def add_frame(
+        self, box: Box, object_from_input: np.ndarray | None, size: dict[str, Any]
+    ) -> None:
+        """The box and the model's size, and the transform from known cameras' frame."""
         object_from_box = compose(np.eye(3), box.centre)
         self.facts["box"] = {"object_from_box": object_from_box.tolist(), "size": box.size.tolist()}
-        self.facts["scale"] = "metres" if is_metric else "unknown"
+        self.facts["scale"] = "metres" if size["source"] else "unknown"
+        self.facts["size"] = size
         if object_from_input is not None:
             self.facts["object_from_input"] = object_from_input.tolist()
 
@@ -118,7 +127,7 @@ class Report:
         if frames:
             self.warnings.append(
                 f"{len(frames)} key frames, the first being {frames[0].image_path}, do not show "
-                "the model where their cameras put it. They have no camera or mask in the output."
+                "the model where their cameras put it. They are left out of the model."
             )
 
     def write(self, out: Path, status: str, seconds: dict[str, float], peak_memory_mb: int) -> None:
@@ -136,6 +145,7 @@ class Report:
         )
         store.write_text(out / "report.html", page)
         store.write_text(out / "report.json", json.dumps(document, indent=1))
+        origins.remember_paths(out / "report.json", self._paths)
 
 
 def _described(index: int, part: MovingPart) -> dict[str, Any]:

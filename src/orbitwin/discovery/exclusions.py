@@ -1,0 +1,126 @@
+"""What the user clicked as not the object, taken out of its points and masks.
+
+A negative point spoils the mask that SAM gives, so the thing under a click is segmented by itself.
+Its points then prompt SAM in the other views, whose masks vote on them and are subtracted.
+"""
+
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from orbitwin.discovery.saliency import grow, need_points
+from orbitwin.discovery.segment import CloudView, Segmentation
+from orbitwin.errors import ScanError
+from orbitwin.geometry.raster import silhouette, splat
+from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.runtime import progress
+from orbitwin.vision.footage import Footage
+from orbitwin.vision.fusion import Cloud
+from orbitwin.vision.masks import SURE, Mask
+from orbitwin.vision.prompts import Prompts
+
+_MARGIN = 0.4  # of a crop round a thing, as a share of its extent
+_MOST_TAKEN = 0.6  # of the object's points in view; a reading that takes more is the object itself
+_LEAST_FIT = 0.5  # IoU of points, for a view's mask to be of the thing that was clicked
+_SIDE, _SLIVER = 960, 9  # pixels: at which masks are subtracted, and the widest rim that is left
+
+
+def exclude_clicked(
+    footage: Footage,
+    trajectory: Trajectory,
+    cloud: Cloud,
+    segmentation: Segmentation,
+    prompts: Prompts,
+) -> Segmentation:
+    if not prompts.excluded:
+        return segmentation
+    cameras = dict(zip(trajectory.frames.tolist(), trajectory.cameras, strict=True))
+    clicked = {frame for frame, _ in prompts.excluded}
+    if lacking := clicked - cameras.keys():
+        index = footage.keys.frames[min(lacking)].source_index
+        raise ScanError(f"Frame {index} has no camera. Click in another frame.")
+    views = {
+        frame: CloudView.of(cloud.points, cloud.voxel, cameras[frame], cloud.views.get(frame))
+        for frame in sorted({*segmentation.masks, *clicked})
+    }
+    masks, gone = dict(segmentation.masks), np.zeros(len(cloud.points), bool)
+    for frame, place in prompts.excluded:
+        kept = [point for k, point in prompts.points if k == frame]
+        thing = _thing_under(footage, frame, views[frame], place, segmentation.seeds, kept)
+        points, things = _follow(footage, views, frame, thing)
+        gone |= points
+        masks |= {k: _subtract(masks[k], things[k], views[k]) for k in masks if k in things}
+    seeds = segmentation.seeds & ~gone
+    need_points(seeds.sum())
+    return replace(segmentation, masks=masks, votes=segmentation.votes * ~gone, seeds=seeds)
+
+
+def _thing_under(
+    footage: Footage,
+    frame: int,
+    view: CloudView,
+    place: np.ndarray,
+    seeds: np.ndarray,
+    kept: list[np.ndarray],
+) -> Mask:
+    """SAM's surest reading of a click that spares the object, and the places that are `kept`."""
+    size, shown = view.camera.size, view.sides(seeds)[0]
+    places = np.vstack([view.projection.pixels[shown] / size, place])
+    reach = _MARGIN * np.ptp(places, axis=0).max()
+    window = np.array([places.min(0) - reach, places.max(0) + reach])
+    readings = footage.encode(footage.read(frame), window).prompt(place[None], places[:0])
+
+    def rate(reading: tuple[Mask, float]) -> float:
+        inside = reading[0].at(size)
+        taken = (view.projection.sample(inside) & shown).sum() / max(shown.sum(), 1)
+        columns, rows = view.camera.nearest_indices(np.reshape(kept, (-1, 2)) * size)
+        if taken > _MOST_TAKEN or inside[rows, columns].any():
+            return -taken
+        return reading[1] * reading[0].stability
+
+    return max(readings, key=rate)[0]
+
+
+def _follow(
+    footage: Footage, views: dict[int, CloudView], frame: int, thing: Mask
+) -> tuple[np.ndarray, dict[int, Mask]]:
+    """The points [N] of the `thing` that one frame shows, and its masks in all that show it."""
+    first = views[frame]
+    front = first.projection.visible(
+        splat(first.points, first.camera, first.voxel), 3 * first.voxel
+    )
+    front = np.where(np.isnan(first.beyond), front, np.abs(first.beyond) < 2)
+    points = (
+        front & first.projection.in_frame & first.projection.sample(thing.at(first.camera.size))
+    )
+    found = {
+        k: view.segment(footage, k, 1.0 * points, points, _MARGIN)
+        for k, view in progress.track(views.items(), "masks of what is not the object", len(views))
+        if k != frame
+    }
+    things = {
+        k: m
+        for k, m in found.items()
+        if views[k].fit(m, points, views[k].sides(points)) > _LEAST_FIT
+    }
+    things[frame] = thing
+    yes, no = np.sum([views[k].ballot(mask, None) for k, mask in things.items()], 0)
+    points |= grow(first.points, points, yes > np.maximum(no, 0.5), first.voxel)
+    for k in found.keys() - things.keys():
+        view = views[k]
+        shown = view.points[view.sides(points)[0]]
+        things[k] = Mask.of(silhouette(shown, view.camera, view.voxel, 0))
+    return points, things
+
+
+def _subtract(mask: Mask, thing: Mask, view: CloudView) -> Mask:
+    """Two masks never agree on a shared edge, so what is left of the thing's rim goes too."""
+    size = view.camera.resized(_SIDE / view.camera.size.max()).size
+    if not (mask.at(size) & thing.at(size)).any():
+        return mask
+    logits = np.minimum(mask.logits_at(size), -thing.logits_at(size))
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (_SLIVER, _SLIVER))
+    is_thin = cv2.morphologyEx((logits > 0).astype(np.uint8), cv2.MORPH_TOPHAT, disc) > 0
+    logits[is_thin & (cv2.dilate(thing.at(size).astype(np.uint8), disc, iterations=2) > 0)] = -SURE
+    return Mask(logits.astype(np.float16), Mask.empty().window)
