@@ -1,4 +1,4 @@
-"""Which frames to keep: sharp ones, evenly spaced by how far the picture has moved."""
+"""Which frames to keep: sharp ones, evenly spaced by how far the picture, or a part, has moved."""
 
 from collections.abc import Sequence
 
@@ -7,11 +7,14 @@ import numpy as np
 
 THUMBNAIL = 320
 _STEP = 0.07  # wanted motion between key frames, in picture diagonals
+_BY_TIME = 0.4  # of the mean step is added to each: an object's slow turn moves the picture little
 _LOST = 0.1  # motion put down where nothing could be followed
 _STILL = 0.0007  # less is noise and compression
 _PLAIN = 0.05  # squared detail
 _LEAST_FIXED = 0.3  # of the picture: more than a caption takes
-_CHANGED, _LEAST_CHANGED = 8, 0.003  # grey levels; share of the picture
+_CHANGED, _LEAST_CHANGED = 8, 0.005  # grey levels; share of the picture
+_PARALLAX = 2.5  # times the usual motion: anything faster moves by itself
+_PART_WEIGHT = 5  # a door or a turned object turns so much more than the camera, for the same flow
 
 
 def sharpness(grey: np.ndarray) -> float:
@@ -37,16 +40,20 @@ class Odometer:
 def _motion(before: np.ndarray, after: np.ndarray) -> float:
     if before.shape != after.shape:
         return _LOST
-    moved = _motion_within(before, after, None)
-    if moved < _STILL:  # before a fixed camera, only the object moves
-        changed = cv2.blur(cv2.absdiff(before, after), (5, 5)) > _CHANGED
-        if changed.mean() > _LEAST_CHANGED:
-            return max(moved, _motion_within(before, after, changed.astype(np.uint8)))
-    return moved
+    usual = _usual_motion(before, after)
+    return usual + _PART_WEIGHT * max(_fastest_motion(before, after) - _PARALLAX * usual, 0)
 
 
-def _motion_within(before: np.ndarray, after: np.ndarray, mask: np.ndarray | None) -> float:
-    corners = cv2.goodFeaturesToTrack(before, 120, 0.005, 12, mask=mask)
+def _fastest_motion(before: np.ndarray, after: np.ndarray) -> float:
+    """Where the picture changed: on a plain wall, flow is noise."""
+    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST).calc(before, after, None)
+    changed = cv2.blur(cv2.absdiff(before, after), (5, 5)) > _CHANGED
+    speeds = np.linalg.norm(flow[::4, ::4], axis=-1) * changed[::4, ::4]
+    return float(np.quantile(speeds, 1 - _LEAST_CHANGED) / np.hypot(*before.shape))
+
+
+def _usual_motion(before: np.ndarray, after: np.ndarray) -> float:
+    corners = cv2.goodFeaturesToTrack(before, 120, 0.005, 12)
     if corners is None:
         return 0.0
     options = {"winSize": (13, 13), "maxLevel": 4}
@@ -68,6 +75,7 @@ def choose(travel: np.ndarray, sharp: np.ndarray, fewest: int, most: int) -> np.
     moving = np.union1d([0], np.flatnonzero(steps > 0))
     if len(moving) <= count:
         return moving
+    steps[moving] += _BY_TIME * steps[moving].mean()
     # A jump gives only one frame, however far it goes; the rest of its share goes to the others.
     spacing = steps.sum() / (count - 1)
     for _ in range(30):
