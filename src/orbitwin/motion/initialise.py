@@ -95,7 +95,7 @@ def initialise(
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
         for frame, mask in prompts.masks.items():
             found.objects[frame] = found.cores[frame] = mask
-        if footage.keys.is_video and joints in (None, 1):
+        if footage.keys.is_one_clip and joints in (None, 1):
             lens = standing.cameras[0] if standing.cameras and not standing.fits_loosely else None
             if tool := follow_tool(footage, found, lens):
                 yield Initial(tool.trajectory, Solution.given([]), found, tool)

@@ -5,6 +5,7 @@ that it started as, under an affine warp; a track ends when their NCC falls.
 """
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -24,18 +25,22 @@ _LEAST_ROUNDNESS = 0.04  # the structure tensor's eigenvalue ratio; an edge's po
 def follow(
     source: Source, frames: Sequence[Frame], longest_side: int, tracker: "KltTracker"
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Take `tracker` through the video, stopping at each of `frames` with its view and size."""
+    """Take `tracker` through the clips, stopping at each of `frames` with its view and size.
+    Every track ends at a cut."""
     view_of = {frame.source_index: view for view, frame in enumerate(frames)}
-    keys = np.array(list(view_of))
-    wanted = set(
-        np.linspace(keys[:-1], keys[1:], _MOST_BETWEEN_KEYS + 1).round().astype(int).ravel()
-    )
-    for frame, read in progress.track(source, "tracking", source.expected_count):
-        if frame.source_index in wanted:
-            grey = cv2.cvtColor(read(min(LONGEST_SIDE, longest_side)), cv2.COLOR_RGB2GRAY)
-            tracker.advance(grey)
-            if frame.source_index in view_of:
-                yield view_of[frame.source_index], np.array(grey.shape[::-1])
+    wanted, previous = set(view_of), None
+    for a, b in pairwise(frames):
+        if b.continues(a):
+            between = np.linspace(a.source_index, b.source_index, _MOST_BETWEEN_KEYS + 1)
+            wanted.update(between.round().astype(int).tolist())
+    for frame, read in progress.track(source.frames(wanted), "tracking", len(wanted)):
+        if previous and not frame.continues(previous):
+            tracker.end_tracks()
+        grey = cv2.cvtColor(read(min(LONGEST_SIDE, longest_side)), cv2.COLOR_RGB2GRAY)
+        tracker.advance(grey)
+        previous = frame
+        if frame.source_index in view_of:
+            yield view_of[frame.source_index], np.array(grey.shape[::-1])
 
 
 class KltTracker:
@@ -66,6 +71,9 @@ class KltTracker:
             kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
             self._keep(kept)
         self._grey = grey
+
+    def end_tracks(self) -> None:
+        self._keep(np.zeros(len(self.names), bool))
 
     def keep_within(self, allowed: np.ndarray) -> None:
         self._keep(allowed[tuple(self._warps[:, ::-1, 2].astype(int).T)] > 0)

@@ -17,7 +17,7 @@ def solve_scene(
     """Cameras against all that stands still. A failure has few cameras, or none."""
     problem = Problem(keys, str(folder.resolve()), settings, seed)
     solution = run_colmap(problem)
-    if keys.is_video and len(solution.placed) >= MIN_FRAMES and solution.fits_loosely:
+    if keys.is_one_clip and len(solution.placed) >= MIN_FRAMES and solution.fits_loosely:
         return solve_on_static_tracks(solution, source, problem)
     return solution
 
