@@ -35,7 +35,8 @@ def test_plain_meshes(cabinet_out, model, tmp_path, kind):
         colours = np.transpose([mesh.point_data[name] for name in ("red", "green", "blue")])
         for (low, high), colour in zip(cabinet.BOXES, cabinet.COLOURS, strict=True):
             inside = ((mesh.points > low - 1e-4) & (mesh.points < high + 1e-4)).all(1)
-            assert np.unique(colours[inside].astype(np.uint8), axis=0).tolist() == [list(colour)]
+            # JPEG rounds a flat colour on its way through luma and chroma.
+            assert np.abs(colours[inside].astype(np.uint8) - np.array(colour)).max() <= 1
 
 
 def test_obj(cabinet_out, model, tmp_path):
