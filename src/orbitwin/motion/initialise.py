@@ -2,7 +2,8 @@
 
 1. structure from motion on everything, for an object that stands still;
 2. silhouettes, for a plain, slender tool that is carried;
-3. structure from motion inside the object's masks, for one that is turned or carried.
+3. point tracks inside the object's masks, for one with joints that is turned or carried;
+4. structure from motion inside the masks, for a rigid one; it closes loops, as tracks do not.
 """
 
 import hashlib
@@ -16,13 +17,16 @@ from orbitwin.capture import selection
 from orbitwin.capture.key_frames import MIN_FRAMES
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.motion.joints.carried import Carried, follow_carried
 from orbitwin.motion.sfm.known import known_solution
-from orbitwin.motion.sfm.problem import Solution
+from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
 from orbitwin.motion.sfm.records import Record
 from orbitwin.motion.sfm.solve import lost_frames_note, solve_object, solve_scene
 from orbitwin.motion.silhouettes.tool import Tool, follow_tool
+from orbitwin.motion.tracks import track_within
 from orbitwin.runtime import progress
 from orbitwin.settings import CameraSettings
 from orbitwin.vision.footage import Footage
@@ -41,6 +45,7 @@ class Initial:
     sparse: Solution  # the points and observations behind it, if any
     foreground: Foreground | None = None  # of each key frame, if the initialiser needed them
     tool: Tool | None = None
+    carried: Carried | None = None
 
     @staticmethod
     def of(solution: Solution, foreground: Foreground | None = None) -> "Initial":
@@ -57,6 +62,8 @@ class Initial:
     @property
     def points(self) -> np.ndarray:
         """On the root, where stereo will find none."""
+        if self.carried:
+            return self.carried.root_points
         return self.tool.points(0) if self.tool else np.zeros((0, 3))
 
 
@@ -95,12 +102,20 @@ def initialise(
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
         for frame, mask in prompts.masks.items():
             found.objects[frame] = found.cores[frame] = mask
-        if footage.keys.is_one_clip and joints in (None, 1):
-            lens = standing.cameras[0] if standing.cameras and not standing.fits_loosely else None
-            if tool := follow_tool(footage, found, lens):
+        is_calibrated = bool(standing.cameras) and not standing.fits_loosely
+        lens, carried = standing.cameras[0] if is_calibrated else _usual_lens(footage), None
+        if footage.keys.is_one_clip:
+            if joints in (None, 1) and (tool := follow_tool(footage, found, lens)):
                 yield Initial(tool.trajectory, Solution.given([]), found, tool)
-        masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
-        yield Initial.of(solve_object(footage.keys, footage.folder, masks, settings, seed), found)
+            frames = footage.keys.frames
+            tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
+            carried = follow_carried(tracked, lens, is_calibrated, joints, seed)
+        if not (carried and carried.parts):
+            masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
+            solution = solve_object(footage.keys, footage.folder, masks, settings, seed)
+            yield Initial.of(solution, found)
+        if carried:
+            yield Initial(carried.trajectory, Solution.given([]), found, None, carried)
 
     def score(initial: Initial) -> float:
         placed = len(initial.trajectory.cameras) / len(footage)
@@ -125,6 +140,11 @@ def initialise(
             "Turn it slowly all the way round, or put it down and walk round it."
         )
     return best
+
+
+def _usual_lens(footage: Footage) -> Camera:
+    size, ratio = footage.size(0), footage.keys.frames[0].focal_ratio or USUAL_FOCAL_RATIO
+    return Camera(np.eye(4), np.full(2, ratio * np.hypot(*size)), size / 2, np.zeros(2), size)
 
 
 def _coverage(initial: Initial) -> float:

@@ -95,20 +95,27 @@ def track_object(
     cameras: Sequence[Camera],
     wide_views: dict[int, DepthView],
     box: Box,
-    masks: dict[int, Mask] | None = None,
 ) -> Tracks:
-    """Follow points that start in or near `box`, but not where `wide_views` found other things.
-    Where there are `masks` of the object, points live only well inside them."""
+    """Follow points that start in or near `box`, but not where `wide_views` found other things."""
     tracker, observations = KltTracker(_SPACING), []
     for view, size in follow(source, frames, cameras[0].size.max(), tracker):
-        inside = np.ones(size[::-1], np.uint8)
-        if masks is not None:
-            inside = cv2.erode(masks[view].at(size).astype(np.uint8), np.ones((11, 11)))
-            tracker.keep_within(inside)
         if wide := wide_views.get(view):
-            tracker.add_points(inside & _near_object(wide, box, cameras[view].at_size(size)))
+            tracker.add_points(_near_object(wide, box, cameras[view].at_size(size)))
         observations.append(TrackedView(tracker.names, tracker.pixels / size))
     return in_space(observations, cameras)[0]
+
+
+def track_within(
+    source: Source, frames: Sequence[Frame], longest_side: int, masks: Sequence[Mask]
+) -> list[TrackedView]:
+    """Follow points while they are well inside each frame's mask."""
+    tracker, observations = KltTracker(_SPACING), []
+    for view, size in follow(source, frames, longest_side, tracker):
+        inside = cv2.erode(masks[view].at(size).astype(np.uint8), np.ones((11, 11)))
+        tracker.keep_within(inside)
+        tracker.add_points(inside)
+        observations.append(TrackedView(tracker.names, tracker.pixels / size))
+    return observations
 
 
 def _near_object(wide: DepthView, box: Box, camera: Camera) -> np.ndarray:

@@ -9,6 +9,7 @@ from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.raster import silhouette
+from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.silhouettes.plain import find_plain_part
@@ -29,10 +30,29 @@ def find_motion(
     initial: Initial, located: Located, is_picked: bool, wanted: int | None, seed: int
 ) -> Motion:
     """`wanted` is the number of joints, if the user gave it."""
+    motion = _find_motion(initial, located, is_picked, wanted, seed)
+    if len(motion.parts) < (wanted or 0) and not motion.root_moves:
+        raise ScanError(
+            f"The motion shows {len(motion.parts) + 1} parts, fewer than were asked for. "
+            + FILM_AGAIN
+        )
+    return motion
+
+
+def _find_motion(
+    initial: Initial, located: Located, is_picked: bool, wanted: int | None, seed: int
+) -> Motion:
     trajectory, found, footage = located.trajectory, located.found, located.footage
     if initial.tool:
         part = initial.tool.moving_part(trajectory, found.support_from_world)
         return Motion(trajectory, [part], found.points)
+    if initial.carried and initial.carried.parts:
+        move, masks = found.support_from_world, located.by_view(located.segmentation.masks)
+        parts = [
+            replace(part, joint=joint, points=transform_points(move, part.points))
+            for part, joint in zip(initial.carried.parts, trajectory.joints, strict=True)
+        ]
+        return Motion(trajectory, parts, found.points, masks)
     if trajectory.stands and not (is_picked or initial.sparse.is_given) and _is_elsewhere(located):
         return Motion(trajectory, [], found.points, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
@@ -41,42 +61,29 @@ def find_motion(
             f"The cameras span only {span:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
         )
-    if not footage.keys.is_video or wanted == 0:
+    if not (footage.keys.is_video and trajectory.stands) or wanted == 0:
         return Motion(trajectory, [], found.points)
 
-    masks = located.by_view(located.segmentation.masks)
     tracks = track_object(
         footage.source,
         [footage.keys.frames[frame] for frame in trajectory.frames],
         trajectory.cameras,
         located.cloud.views_along(trajectory, trajectory),
         found.box,
-        None if trajectory.stands else masks,
     )
     sparse = initial.sparse.without(located.segmentation.misplaced).moved(found.support_from_world)
     motion = observe_motion(tracks, trajectory, sparse, found, wanted, seed)
     if motion.root_moves and not sparse.is_given:
         return motion
     motion = replace(motion, root_moves=False)
-    if motion.parts and not trajectory.stands:
-        raise ScanError(
-            "A part moves while the object is carried, which can be followed only for a slender "
-            "tool. Put the object down and walk round it, or use --parts 1 if it is rigid."
-        )
     # The few views that have features tell whether the rest are worth a look.
     few = np.flatnonzero(np.isin(trajectory.frames, located.cloud.described)).tolist()
-    may_be_plain = trajectory.stands and not motion.parts
-    if may_be_plain and (wanted == 1 or find_residual(located, few, seed).are_large):
+    if not motion.parts and (wanted == 1 or find_residual(located, few, seed).are_large):
         residual = find_residual(located, [*range(len(trajectory.cameras))], seed)
         if plain := find_plain_part(residual, seed):
             moving = replace(motion.trajectory, joints=[plain.joint])
             masks = dict(enumerate(map(Mask.of, residual.masks)))
             motion = Motion(moving, [plain], residual.points, masks)
-    if len(motion.parts) < (wanted or 0):
-        raise ScanError(
-            f"The motion shows {len(motion.parts) + 1} parts, fewer than were asked for. "
-            + FILM_AGAIN
-        )
     return motion
 
 

@@ -27,7 +27,7 @@ def part_clouds(
     feature_maps: Sequence[FeatureMap],
 ) -> list[np.ndarray]:
     """Grown from the scene's clouds. Only the frames where a part is `sure` [P, V] count for it."""
-    poses, spacing = world_from_parts(joints, len(feature_maps)), scene.spacing
+    poses, spacing = world_from_parts(joints, sure.shape[1]), scene.spacing
 
     def moving_cloud(part: int) -> np.ndarray:
         if not tracked[part - 1]:
@@ -42,6 +42,8 @@ def part_clouds(
         groups = voxel_groups(points, spacing)
         points = group_means(groups, points)[np.bincount(groups) >= 2 * _LEAST_HITS]
         points = _keep_confirmed(points, views, path, spacing, scene.parts[part].points)
+        if not feature_maps:  # the masks have kept the hands from stereo
+            return points
         return _without_hands(
             points,
             [(feature_maps[k], poses[part, k]) for k in np.flatnonzero(sure[part]).tolist()],

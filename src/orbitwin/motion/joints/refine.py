@@ -51,7 +51,11 @@ def refine_poses(
         occluders = other_things(found, trajectory.cameras)
         for view, hand in hands.items():
             occluders[view] |= hand.at(np.array(occluders[view].shape[::-1]))
-        return Posing(trajectory, [part.points for part in scene.parts], occluders)
+        clouds = [part.points for part in scene.parts]
+        if moving and all(part.is_tracked for part in moving):
+            sure = np.ones((len(clouds), len(occluders)), bool)
+            clouds = part_clouds(scene, crops, trajectory.joints, [True] * len(moving), sure, [])
+        return _from_first_view(trajectory, clouds, occluders)
     frames = progress.track(trajectory.frames.tolist(), "features")
     tokens = [located.footage.describe(frame).tokens for frame in frames]
     features, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
@@ -84,10 +88,18 @@ def refine_poses(
         world_from_parts(joints, views),
         part_clouds(scene, crops, joints, tracked, sure, features),
     )
+    occluders = find_occluders(proxy, poses, features, located.read)
+    return _from_first_view(replace(trajectory, joints=joints, placed=trusted), clouds, occluders)
+
+
+def _from_first_view(
+    trajectory: Trajectory, clouds: list[np.ndarray], occluders: list[np.ndarray]
+) -> Posing:
+    """With each joint at 0 there."""
+    poses = trajectory.root_from_parts[:, 0]
+    clouds = [transform_points(*pair) for pair in zip(poses, clouds, strict=True)]
     return Posing(
-        replace(trajectory, joints=starting_at_zero(joints), placed=trusted),
-        [transform_points(*pair) for pair in zip(poses[:, 0], clouds, strict=True)],
-        find_occluders(proxy, poses, features, located.read),
+        replace(trajectory, joints=starting_at_zero(trajectory.joints)), clouds, occluders
     )
 
 

@@ -4,6 +4,7 @@ Each round grows hinges and sliders from random seeds, with every known part as 
 adds the one that explains most of the remaining tracks. Lengths are in the object's longest side.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -28,14 +29,19 @@ _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do b
 _CHAIN_MARGIN = 1.5  # a joint on the base is the simpler model
 
 
-def find_joints(tracks: Tracks, box: Box, wanted: int | None, seed: int) -> list[Hypothesis]:
-    """`wanted` is the number of joints, if the user gave it. A parent comes before its children.
+def find_joints(
+    tracks: Tracks, box: Box, wanted: int | None, seed: int, given: Sequence[Hypothesis] = ()
+) -> list[Hypothesis]:
+    """`wanted` is the number of joints, if the user gave it. The `given` ones come first, on the
+    base, and a parent comes before its children.
 
     If a motion leaves no base behind, the object was moved or the cameras are wrong. Then that
     hypothesis comes alone, as `is_root_motion`, unless a joint is still `wanted`.
     """
-    rng, views, found = np.random.default_rng(seed), len(tracks.centres), list[Hypothesis]()
+    rng, views, found = np.random.default_rng(seed), len(tracks.centres), list(given)
     known = triangulate_static(tracks, box.centre)  # its errors are the least over the known parts
+    for each in given:
+        known = replace(known, error=np.minimum(known.error, _errors(tracks, each, box)))
     for _ in progress.track(range(MAX_PARTS - 1), "looking for joints"):
         in_parts = [
             tracks.in_frame_of(p) for p in world_from_parts([h.joint for h in found], views)
