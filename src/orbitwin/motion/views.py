@@ -28,10 +28,8 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
     found, trajectory = located.found, motion.trajectory
     # Masks that were prompted by the root alone may leave a moving part out.
     masks = motion.masks if motion.parts else located.by_view(located.segmentation.trusted)
-    cameras, share = (
-        trajectory.cameras,
-        0.25 if motion.parts and trajectory.stands else 0.5,
-    )  # those are coarse
+    cameras = trajectory.cameras
+    share = 0.25 if motion.parts and trajectory.stands else 0.5  # those are coarse
     background = located.cloud.views_along(located.trajectory, trajectory).values()
     return Scene(
         crops.views,

@@ -31,6 +31,7 @@ _RESTING = 0.02  # radians or lengths, from one view to the next
 _LEAST_EXPLAINED = 0.6  # of the observations in the placed views
 _LEAST_POINTS, _LEAST_SPAN_DEG = 40, 30  # of each part
 _CALIBRATIONS = 3  # rounds; each takes in the tracks that the last lens did not fit
+_SAME_FOCAL = 0.03  # of itself
 _FINAL_SAMPLE = 200  # tracks of each part and view
 
 
@@ -49,10 +50,15 @@ def follow_carried(
     """`tracked` are of each key frame, and `wanted` is the number of joints, if the user gave it.
     None if the tracks do not tell the motion."""
 
-    def grow(model: Reconstruction) -> Reconstruction:
-        model = model.grown()
-        for _ in range(0 if is_calibrated else _CALIBRATIONS):
-            model = model.calibrated(tracked)
+    def grow(start: Reconstruction) -> Reconstruction:
+        """Again, where the lens turns out to differ: a wrong one loses views and tracks."""
+        for _ in range(_CALIBRATIONS):
+            model = start.grown()
+            for _ in range(0 if is_calibrated else _CALIBRATIONS):
+                model = model.calibrated(tracked)
+            if abs(model.lens.focal[0] / start.lens.focal[0] - 1) < _SAME_FOCAL:
+                break
+            start = replace(model, span=start.span)
         return model
 
     lens = replace(lens, world_from_camera=np.eye(4))
