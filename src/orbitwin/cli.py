@@ -14,7 +14,7 @@ import typer
 
 import orbitwin
 from orbitwin.arguments import Function, Option, ScanArguments, SharedArguments, expand_keywords
-from orbitwin.settings import Format, Paper, Quality
+from orbitwin.settings import Format, Paper, Quality, Units, Up
 
 _INTERRUPTED = 130  # the status that Typer gives Ctrl-C
 
@@ -73,9 +73,32 @@ def export(
     to: Annotated[
         Path | None, typer.Option("--out", "-o", help="A new folder; else OUT/exports/FORMAT.")
     ] = None,
+    up: Annotated[Up | None, typer.Option(help="Else Y for OBJ and USDZ, Z for others.")] = None,
+    units: Annotated[Units | None, typer.Option(help="Else mm for STL, m for others.")] = None,
+    size: Annotated[float | None, typer.Option(metavar="METRES", help="The longest side.")] = None,
+    mass: Annotated[float | None, typer.Option(metavar="KG", help="Else a guess.")] = None,
+    name: Annotated[str | None, typer.Option(help="Begins each link's and joint's name.")] = None,
+    fixed_base: Annotated[bool, typer.Option("--fixed-base", help="Bolt the base down.")] = False,
+    actuators: Annotated[bool, typer.Option("--actuators", help="A servo a joint.")] = False,
+    ros_package: Annotated[
+        str | None, typer.Option(metavar="PACKAGE[/FOLDER]", help="For package:// mesh paths.")
+    ] = None,
 ) -> None:
     """Write a scan in another format."""
-    typer.echo(orbitwin.convert(scanned, format, to))
+    path = orbitwin.convert(
+        scanned,
+        format,
+        to,
+        up=up,
+        units=units,
+        size=size,
+        mass=mass,
+        name=name,
+        fixed_base=fixed_base,
+        actuators=actuators,
+        ros_package=ros_package,
+    )
+    typer.echo(path)
 
 
 @app.command()

@@ -100,4 +100,6 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     report.add_motion(parts, trajectory.placed, frames)
     if measures.lacks_a_part:
         report.add_missing_part()
-    write_results(model, frames, trajectory.cameras, out)
+    limits = write_results(model, frames, trajectory.cameras, out)
+    for described, pair in zip(report.facts["joints"], limits, strict=True):
+        described["limits"] = list(pair)

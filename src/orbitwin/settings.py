@@ -36,7 +36,20 @@ class Format(StrEnum):
     PLY = "ply"
     STL = "stl"
     USDZ = "usdz"
+    URDF = "urdf"
+    MJCF = "mjcf"
     COLMAP = "colmap"
+    NERFSTUDIO = "nerfstudio"
+
+
+class Up(StrEnum):
+    Y = "y"
+    Z = "z"
+
+
+class Units(StrEnum):
+    M = "m"
+    MM = "mm"
 
 
 class Paper(StrEnum):

@@ -43,6 +43,8 @@ def test_the_hinge_is_the_true_one(chest_out, chest, frames, truth_from_object):
     assert np.linalg.norm(np.cross(pivot - true.pivot, true.axis)) < 0.01
     errors = [frame["joints"]["joint1"] - true.values[frame["source_index"]] for frame in frames]
     assert np.degrees(np.std(errors)) < 2
+    assert np.degrees(joint["limits"][0] - np.mean(errors)) == pytest.approx(0, abs=4)
+    assert joint["limits"][1] == joint["range"][1]
 
 
 @pytest.mark.parametrize("file", ["object.urdf", "object.xml"])
@@ -60,7 +62,7 @@ def test_size_and_mass_are_in_metres_and_kilograms(chest_out):
     ).max() == pytest.approx(0.3)
     lid = mujoco.MjModel.from_xml_path(str(chest_out / "object.urdf")).body("part1")
     sides = np.array([0.78, 0.55, 0.07]) * 0.3 / 0.78
-    assert lid.mass[0] == pytest.approx(500 * sides.prod(), rel=0.25)
+    assert lid.mass[0] == pytest.approx(700 * 0.007 * 2 * sides @ np.roll(sides, 1), rel=0.25)
     assert lid.inertia.max() == pytest.approx(lid.mass[0] * (sides[:2] ** 2).sum() / 12, rel=0.15)
 
 
@@ -88,5 +90,5 @@ def test_the_lid_sweeps_without_sinking_into_the_base(chest_out):
         mujoco.mj_forward(model, data)
         return -data.contact.dist.min(initial=0)
 
-    assert max(map(penetration, np.linspace(*model.joint("joint1").range, 50))) < 0.003
+    assert max(map(penetration, np.linspace(*model.joint("joint1").range, 50))) == 0
     assert penetration(-0.3) > 0.01

@@ -45,11 +45,15 @@ def test_mujoco_puts_every_part_where_it_was_filmed(cabinet_out, robot_model):
 
 def test_limits_masses_and_inertias_are_those_of_the_boxes(robot_model):
     for number, joint in enumerate(cabinet.JOINTS, 1):
-        assert robot_model.joint(f"joint{number}").range == pytest.approx([0, joint.values.max()])
+        assert robot_model.joint(f"joint{number}").range[1] == pytest.approx(joint.values.max())
+    # The lid and the drawer were filmed from 1 cm short of the base.
+    assert robot_model.joint("joint1").range[0] == pytest.approx(-0.01 / 0.5, abs=0.011)
+    assert robot_model.joint("joint2").range[0] == pytest.approx(-0.01 / 0.6, abs=0.009)
     for name, sides in zip(cabinet.NAMES, np.ptp(cabinet.BOXES, axis=1), strict=True):
-        body, mass = robot_model.body(name), 500 * sides.prod()
-        assert body.mass[0] == pytest.approx(mass)
-        assert sorted(body.inertia) == pytest.approx(sorted(mass * (sides @ sides - sides**2) / 12))
+        body, mass = robot_model.body(name), 700 * 0.007 * 2 * sides @ np.roll(sides, 1)
+        assert body.mass[0] == pytest.approx(mass, rel=1e-5)
+        moments = mass * (sides @ sides - sides**2) / 12
+        assert sorted(body.inertia) == pytest.approx(sorted(moments), rel=1e-5)
 
 
 @pytest.mark.skipif(not (PLAYER / "node_modules").exists(), reason="run npm install in tests/gltf")

@@ -17,11 +17,15 @@ class Triangles:
     vertices: np.ndarray  # [N, 3]
     faces: np.ndarray  # [F, 3]
 
-    def simplified(self, most: int) -> "Triangles":
-        """A closed, manifold mesh in at most `most` triangles, and still closed and manifold."""
-        solid = manifold3d.Manifold(
+    def to_manifold(self) -> manifold3d.Manifold:
+        """Raises ManifoldError unless the mesh is closed."""
+        return manifold3d.Manifold(
             manifold3d.Mesh(self.vertices.astype(np.float32), self.faces.astype(np.uint32))
         )
+
+    def simplified(self, most: int) -> "Triangles":
+        """A closed, manifold mesh in at most `most` triangles, and still closed and manifold."""
+        solid = self.to_manifold()
         tolerance, result = _FIRST_TOLERANCE * np.ptp(self.vertices, axis=0).max(), solid
         for _ in range(_TRIES):
             if result.num_tri() <= most:

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pygltflib
 import trimesh
 from PIL import Image
+from trimesh.visual.material import PBRMaterial
 
 from orbitwin.errors import InputError
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint
-from orbitwin.io.gltf import GLTF_FROM_OBJECT
+from orbitwin.io.asset import Asset
+from orbitwin.io.gltf_reader import read_unmoved
 from orbitwin.io.results import CLOUD
 from orbitwin.motion.sfm.records import read_records
 from orbitwin.runtime import publishing
@@ -67,37 +68,31 @@ class ScanFolder:
         ]
 
     @cached_property
+    def _asset(self) -> Asset:
+        return read_unmoved(self.needed("object.glb"))
+
+    @cached_property
     def mesh(self) -> trimesh.Trimesh:
-        """Textured, in the object frame, with every joint at 0."""
-        (stored,) = trimesh.load_scene(self.needed("object.glb"), process=False).geometry.values()
-        vertices, normals = (
-            stored.vertices @ GLTF_FROM_OBJECT,
-            stored.vertex_normals @ GLTF_FROM_OBJECT,
-        )
+        """Textured, in the cameras' frame, with every joint at 0."""
+        asset, material = self._asset, PBRMaterial(baseColorTexture=self.texture, metallicFactor=0)
+        visual = trimesh.visual.TextureVisuals(asset.uv, material)
         return trimesh.Trimesh(
-            vertices, stored.faces, vertex_normals=normals, visual=stored.visual, process=False
+            asset.vertices, asset.faces, vertex_normals=asset.normals, visual=visual, process=False
         )
 
     @property
     def texture(self) -> Image.Image:
-        visual: Any = self.mesh.visual
-        return visual.material.baseColorTexture.convert("RGB")
+        return self._asset.maps["texture"]
 
     @property
     def uv(self) -> np.ndarray:
         """From the texture's bottom left."""
-        visual: Any = self.mesh.visual
-        return np.asarray(visual.uv)
+        return self._asset.uv
 
-    @cached_property
+    @property
     def parts(self) -> np.ndarray:
         """[N]: each vertex's heaviest bone."""
-        gltf = pygltflib.GLTF2.load(self.needed("object.glb"))
-        index = gltf.meshes[0].primitives[0].attributes.JOINTS_0
-        if index is None:
-            return np.zeros(len(self.mesh.vertices), int)
-        view = gltf.bufferViews[gltf.accessors[index].bufferView]
-        return np.frombuffer(gltf.binary_blob(), np.uint8, view.byteLength, view.byteOffset)[::4]
+        return self._asset.parts
 
     @cached_property
     def joints(self) -> list[Joint]:

@@ -1,76 +1,141 @@
-"""What a simulator needs of each part: a visual mesh, convex pieces to collide with, and mass."""
+"""What a simulator needs and a video cannot tell: masses, and each joint's limits and friction."""
 
-from dataclasses import dataclass
-from pathlib import Path
+import re
+from dataclasses import dataclass, replace
 
 import numpy as np
 import trimesh
-from PIL import Image
+from manifold3d import ManifoldError
 
-from orbitwin.geometry.box import Box
+from orbitwin.errors import InputError
+from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
+from orbitwin.geometry.transforms import transform_points
 from orbitwin.geometry.triangles import Triangles
-from orbitwin.io import obj
-from orbitwin.mesh.clearance import cleared
-from orbitwin.mesh.model import Model, part_name
-from orbitwin.runtime import progress, store
-from orbitwin.runtime.processes import run_child
-from orbitwin.runtime.threads import in_parallel
+from orbitwin.io.asset import Asset
+from orbitwin.mesh.limits import find_limits
+from orbitwin.mesh.model import part_name
 
-DENSITY = 500.0  # kg/m^3, about wood's
-TEXTURE = f"meshes/{obj.TEXTURE}"
-_COLLISION_TRIANGLES = 3000
+DENSITY = 700.0  # kg/m^3, about chipboard's
+_SKIN_M = 0.007  # a scan cannot look inside, and what is thicker than a board is seldom solid
+_GRAVITY = np.array([0, 0, -9.81])  # m/s^2
+_HOLD = 1.5  # friction, of the most that gravity does to the joint of an upright object
+_DRAG = 0.2  # and of the most that it could do; so that a door or a drawer does not glide
+_DAMPING = 1.0  # per second
+_LEAST_EFFORT = 100.0  # N or Nm
+_COARSE_TRIANGLES = 3000
+
+
+@dataclass(frozen=True)
+class RobotOptions:
+    name: str | None = None
+    mass: float | None = None  # kg, of all parts
+    fixed_base: bool = False
+    actuators: bool = False
+    ros_package: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.name is not None and not re.fullmatch("[A-Za-z][A-Za-z0-9_]*", self.name):
+            raise InputError(
+                f"--name is {self.name!r}. ROS and USD take only A to Z, then digits and _ too."
+            )
+        if self.ros_package is not None and not re.fullmatch(r"\w[\w./-]*", self.ros_package):
+            raise InputError(
+                f"--ros-package is {self.ros_package!r}. Give a package's name, and perhaps a "
+                "folder in it, such as kitchen/models/oven."
+            )
+
+    @property
+    def prefix(self) -> str:
+        return f"{self.name}_" if self.name else ""
 
 
 @dataclass(frozen=True)
 class Link:
-    name: str
-    visual: str  # paths relative to the output folder
-    collisions: list[str]
     mass: float
     centre_of_mass: np.ndarray  # [3], from the link's origin
     inertia: np.ndarray  # [3, 3], about the centre of mass
 
 
-def write_links(model: Model, out: Path) -> list[Link]:
-    mesh, solids = model.mesh, []
-    obj.write_material(Image.fromarray(mesh.texture), out / "meshes")
-    for part, origin in enumerate(model.origins):
-        used, faces = np.unique(
-            mesh.faces[mesh.parts[mesh.faces[:, 0]] == part], return_inverse=True
-        )
-        uv, path = mesh.uv[used] * (1, -1) + (0, 1), out / f"meshes/{part_name(part)}.obj"
-        obj.write_obj(mesh.vertices[used] - origin, mesh.normals[used], uv, faces, path)
-        vertices, numbers = np.unique(mesh.vertices[used], return_inverse=True, axis=0)
-        solids.append(Triangles(vertices, numbers[faces]))
-    pieces = progress.track(in_parallel(_convex_pieces, solids), "collision shapes", len(solids))
-    trimmed = cleared(list(pieces), model.joints, Box.around(mesh.vertices).diagonal)
+@dataclass(frozen=True)
+class Dynamics:
+    """Of a joint. Forces are torques for a hinge."""
+
+    limits: tuple[float, float]
+    inertia: float  # of all that it moves; a mass for a slider
+    friction: float
+    effort: float  # that an actuator may exert
+
+    @property
+    def damping(self) -> float:
+        return _DAMPING * self.inertia
+
+
+def simplify_parts(asset: Asset) -> list[Triangles]:
+    """Each part as a coarse solid, in the object frame."""
+    solids = []
+    for part, origin in enumerate(asset.origins):
+        solid, _ = asset.part(part).welded()
+        try:
+            volume = solid.to_manifold().volume()
+        except ManifoldError:
+            volume = 0
+        if volume <= 0:
+            raise InputError(
+                f"The surface of '{part_name(part)}' in object.glb is not closed, or faces "
+                "inwards, so it cannot be simulated. Mend it in your editor, or export an OBJ."
+            )
+        solids.append(Triangles(solid.vertices + origin, solid.faces).simplified(_COARSE_TRIANGLES))
+    return solids
+
+
+def weigh_links(asset: Asset, total_mass: float | None) -> list[Link]:
+    """A part weighs what its skin does, and that is spread evenly through it."""
+    parts = [asset.part(part) for part in range(len(asset.origins))]
+    bodies = [trimesh.Trimesh(part.vertices, part.faces, process=False) for part in parts]
+    masses = DENSITY * np.array([min(body.volume, _SKIN_M * body.area) for body in bodies])
+    masses *= (total_mass or masses.sum()) / masses.sum()
     return [
-        _link(part_name(part), solid, own, origin, out)
-        for part, (solid, own, origin) in enumerate(
-            zip(solids, trimmed, model.origins, strict=True)
-        )
+        Link(float(mass), body.center_mass, mass / body.volume * body.moment_inertia)
+        for mass, body in zip(masses, bodies, strict=True)
     ]
 
 
-def _link(
-    name: str, solid: Triangles, pieces: list[Triangles], origin: np.ndarray, out: Path
-) -> Link:
-    collisions = [f"meshes/{name}_collision{number:02}.obj" for number in range(len(pieces))]
-    for path, piece in zip(collisions, pieces, strict=True):
-        bare = trimesh.Trimesh(piece.vertices - origin, piece.faces, process=False)
-        store.write_text(out / path, trimesh.exchange.obj.export_obj(bare))
-    body = trimesh.Trimesh(solid.vertices - origin, solid.faces, process=False)
-    body.density = DENSITY
-    return Link(
-        name,
-        f"meshes/{name}.obj",
-        collisions,
-        float(body.mass),
-        body.center_mass,
-        body.moment_inertia,
-    )
+def estimate_dynamics(asset: Asset, solids: list[Triangles], links: list[Link]) -> list[Dynamics]:
+    limits = [find_limits(j, solids[j.parent], solids[k]) for k, j in enumerate(asset.joints, 1)]
+    # Gravity's load on a joint depends on all of them, so they are tried at random together.
+    rng, tries = np.random.default_rng(0), 200
+    tried = [
+        replace(joint, values=rng.uniform(*pair, tries))
+        for joint, pair in zip(asset.joints, limits, strict=True)
+    ]
+    poses = world_from_parts(tried, tries)
+    centres = asset.origins + [link.centre_of_mass for link in links]
+    return [
+        _load_joint(joint, part, limits[part - 1], carried_by(tried, part), links, centres, poses)
+        for part, joint in enumerate(asset.joints, 1)
+    ]
 
 
-def _convex_pieces(solid: Triangles) -> list[Triangles]:
-    coarse = solid.simplified(_COLLISION_TRIANGLES)
-    return run_child("orbitwin.mesh.convex_process", coarse, list[Triangles])
+def _load_joint(
+    joint: Joint,
+    child: int,
+    limits: tuple[float, float],
+    is_carried: np.ndarray,
+    links: list[Link],
+    centres: np.ndarray,
+    world_from_links: np.ndarray,
+) -> Dynamics:
+    spin, drift = joint.twist.reshape(2, 3)
+    momentum, inertia = np.zeros((world_from_links.shape[1], 3)), 0.0
+    for part in np.flatnonzero(is_carried):
+        child_from_part = np.linalg.inv(world_from_links[child]) @ world_from_links[part]
+        places = np.array([transform_points(pose, centres[part]) for pose in child_from_part])
+        velocity, link = np.cross(spin, places) + drift, links[part]
+        momentum += link.mass * velocity
+        inertia += spin @ link.inertia @ spin + link.mass * (velocity**2).sum(1).mean()
+    upright = np.abs((_GRAVITY @ world_from_links[child, :, :3, :3] * momentum).sum(1)).max()
+    # A balanced wheel has no load, so its radius of gyration stands in for the lever.
+    mass = sum(links[part].mass for part in np.flatnonzero(is_carried))
+    most = np.linalg.norm(_GRAVITY) * np.sqrt(mass * inertia)
+    friction = float(_HOLD * upright + _DRAG * most)
+    return Dynamics(limits, float(inertia), friction, max(_LEAST_EFFORT, 4 * friction))

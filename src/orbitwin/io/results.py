@@ -8,7 +8,7 @@ import trimesh
 
 from orbitwin.capture.source import Frame
 from orbitwin.geometry.camera import Camera
-from orbitwin.io import gltf, links, nerfstudio, robot
+from orbitwin.io import gltf, nerfstudio, robot
 from orbitwin.mesh.model import Model
 
 CLOUD = "cloud.ply"
@@ -16,14 +16,12 @@ CLOUD = "cloud.ply"
 
 def write_results(
     model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
-) -> None:
+) -> list[tuple[float, float]]:
+    """Gives each joint's limits."""
     nerfstudio.write_masks(model, frames, cameras, out)
     nerfstudio.write_transforms(frames, cameras, model, out / "transforms.json")
-    if model.joints:
-        written = links.write_links(model, out)
-        robot.write_urdf(model, written, out / "object.urdf")
-        robot.write_mjcf(model, written, out / "object.xml")
     gltf.write_glb(model, [frame.time for frame in frames], out / "object.glb")
+    return robot.write_robot(out, model.joints) if model.joints else []
 
 
 def write_cloud(points: np.ndarray, out: Path) -> None:
