@@ -54,7 +54,7 @@ STAGES = (
     Stage("prompts", read_prompts, "footage hints choices.clicks", is_stored=False),
     Stage("sfm", solve_standing, "footage known preset.cameras seed"),
     Stage("cameras", initialise,
-          "footage sfm may_stand prompts joint_count preset.cameras seed"),
+          "footage sfm stood_up prompts joint_count preset.cameras seed"),
     Stage("cloud", build_cloud,
           "footage cameras.trajectory cameras.foreground cameras.points preset.cloud seed"),
     Stage("saliency", find_salient,
@@ -63,7 +63,8 @@ STAGES = (
           "footage cameras.trajectory cameras.foreground cloud saliency prompts preset.masks seed"),
     Stage("exclude", exclude_clicked,
           "footage cameras.trajectory cloud segment prompts", is_stored=False),
-    Stage("discover", discover, "cameras.trajectory cloud exclude prompts.any known_up seed"),
+    Stage("discover", discover,
+          "cameras.trajectory cloud exclude prompts.any known_up cameras.up seed"),
     Stage("located", locate,
           "footage cameras.foreground cameras.trajectory cloud exclude discover", is_stored=False),
     Stage("joints", find_motion, "cameras located prompts.any joint_count seed"),
@@ -98,7 +99,7 @@ def run_stages(
         "source": source,
         "folder": folder,
         "networks": Networks(options.device, options.stop not in (Until.FRAMES, Until.CAMERAS)),
-        "may_stand": True,
+        "stood_up": None,  # in the scene, once the object is known to have moved in it
         "joint_count": options.joints,
         "known_up": options.up if options.known else None,
         **{name: getattr(options, name) for name in _OPTIONS.split()},
@@ -129,10 +130,10 @@ def run_stages(
     waiting = list(STAGES)
     while waiting and options.stop not in products:
         stage = waiting.pop(0)
-        run(stage, stage.name if givens["may_stand"] else f"{stage.name}-moved")
+        run(stage, stage.name if givens["stood_up"] is None else f"{stage.name}-moved")
         # The one step back: only now can it show that what the cameras watch does not stand still.
         if stage.name == "joints" and products["joints"].root_moves:
             waiting = list(dropwhile(lambda stage: stage.name != "cameras", STAGES))
-            givens["may_stand"] = False
+            givens["stood_up"] = products["discover"].up_in_world
             for stage in waiting:
                 products.pop(stage.name, None)

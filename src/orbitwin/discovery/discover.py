@@ -38,16 +38,23 @@ class Discovery:
     spacing: float  # of the points
     up: np.ndarray  # [3], against gravity
 
+    @property
+    def up_in_world(self) -> np.ndarray:
+        return unit(self.up @ self.support_from_world[:3, :3])
+
 
 def discover(
     trajectory: Trajectory,
     cloud: Cloud,
     segmentation: Segmentation,
     is_picked: bool,
-    up: np.ndarray | None,
+    known_up: np.ndarray | None,
+    first_up: np.ndarray | None,
     seed: int,
 ) -> Discovery:
-    """`up` is the direction against gravity, if it is known."""
+    """The direction against gravity may be known from the user, or from how the object stood
+    before it was moved."""
+    up = first_up if known_up is None else known_up
     cameras, voxel, kept = trajectory.cameras, cloud.voxel, is_dense(cloud)
     points, votes = cloud.points[kept].astype(float), segmentation.votes[kept]
     seeds, free = segmentation.seeds[kept] & (votes > _SURE), votes > _POSSIBLE

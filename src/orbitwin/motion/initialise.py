@@ -46,6 +46,7 @@ class Initial:
     foreground: Foreground | None = None  # of each key frame, if the initialiser needed them
     tool: Tool | None = None
     carried: Carried | None = None
+    up: np.ndarray | None = None  # as the object stood at first, if it was then moved
 
     @staticmethod
     def of(solution: Solution, foreground: Foreground | None = None) -> "Initial":
@@ -84,16 +85,17 @@ def solve_standing(
 def initialise(
     footage: Footage,
     standing: Solution,
-    may_stand: bool,
+    stood_up: np.ndarray | None,
     prompts: Prompts,
     joints: int | None,
     settings: CameraSettings,
     seed: int,
 ) -> Initial:
-    """`joints` is their number, if the user gave it."""
+    """`joints` is their number, if the user gave it. With `stood_up`, up among the `standing`
+    cameras, the object is known to have been moved."""
 
     def candidates() -> Iterator[Initial]:
-        if may_stand:
+        if stood_up is None:
             yield Initial.of(standing)
         progress.say("  following the object itself")
         tokens = [
@@ -139,7 +141,15 @@ def initialise(
             f"The object turns by only {_span_deg(best.trajectory):.0f} degrees before the camera. "
             "Turn it slowly all the way round, or put it down and walk round it."
         )
-    return best
+    return best if stood_up is None else replace(best, up=_up_at_first(best, standing, stood_up))
+
+
+def _up_at_first(initial: Initial, standing: Solution, up: np.ndarray) -> np.ndarray | None:
+    _, moved, still = np.intersect1d(initial.trajectory.frames, standing.placed, True, True)
+    if not len(moved):
+        return None
+    root_from_camera = initial.trajectory.cameras[moved[0]].world_from_camera
+    return (root_from_camera @ standing.cameras[still[0]].camera_from_world)[:3, :3] @ up
 
 
 def _usual_lens(footage: Footage) -> Camera:

@@ -12,6 +12,7 @@ from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
+from orbitwin.motion.jumps import has_jump
 from orbitwin.motion.silhouettes.plain import find_plain_part
 from orbitwin.motion.silhouettes.residual import (
     find_residual,
@@ -53,7 +54,10 @@ def _find_motion(
             for part, joint in zip(initial.carried.parts, trajectory.joints, strict=True)
         ]
         return Motion(trajectory, parts, found.points, masks)
-    if trajectory.stands and not (is_picked or initial.sparse.is_given) and _is_elsewhere(located):
+    if (trajectory.stands and not initial.sparse.is_given) and (
+        has_jump([*located.cloud.views.values()], found.box)
+        or (not is_picked and _is_elsewhere(located))
+    ):
         return Motion(trajectory, [], found.points, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
     if span < LEAST_SPAN_DEG[True]:

@@ -1,0 +1,54 @@
+"""Whether the object was turned over or shifted between two views, which no track can show.
+
+Two views from about the same direction agree on the colours of what stereo found there. If those
+on opposite sides of some moment agree far less than others do, the object was moved then. A joint
+moves little by little, so the views nearest to the moment still agree.
+"""
+
+import cv2
+import numpy as np
+
+from orbitwin.geometry import orbit
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.points import evenly
+from orbitwin.geometry.visibility import Projection
+from orbitwin.motion.tracks import ABOVE_GROUND
+from orbitwin.vision.stereo import DepthView
+
+_WIDEST_DEG = 40  # between two views that are compared
+_POINTS, _LEAST_POINTS = 600, 60  # of each view; that a pair has in common
+_HIDDEN = 0.05  # of the object's longest side: so far behind the other view's depth
+_LEAST_VIEWS, _LEAST_PAIRS = 5, 6  # on each side of the moment; across it
+_LEAST_NCC = 0.4  # that pairs usually have, for them to tell anything
+_JUMP = 0.4  # of the usual NCC
+
+
+def has_jump(views: list[DepthView], box: Box) -> bool:
+    """The `views` are in order, and in the support frame."""
+    angles = orbit.angles_deg([view.camera for view in views], box.centre)
+    images = [cv2.GaussianBlur(view.small_image(), (0, 0), 1) for view in views]
+    rows = []
+    for first, view in enumerate(views):
+        points = view.points()
+        on_object = (view.depth > 0) & box.contains(points) & (points[..., 2] > 2 * ABOVE_GROUND)
+        some = evenly(int(on_object.sum()), _POINTS)
+        points, colours = points[on_object][some], images[first][on_object][some]
+        for second in np.setdiff1d(np.flatnonzero(angles[first] < _WIDEST_DEG), first).tolist():
+            seen = Projection.of(points, views[second].depth_camera)
+            shown = seen.in_frame & ~(views[second].beyond(points) < -_HIDDEN)
+            if shown.sum() >= _LEAST_POINTS:
+                pair = colours[shown], seen.sample(images[second])[shown]
+                a, b = (side - side.mean(0) for side in pair)
+                ncc = (a * b).sum() / np.sqrt((a * a).sum() * (b * b).sum() + 1e-9)
+                rows.append((min(first, second), max(first, second), angles[first, second], ncc))
+    earlier, later, angle, ncc = np.reshape(rows, (-1, 4)).T
+    ratios = []
+    for moment in range(_LEAST_VIEWS, len(views) - _LEAST_VIEWS + 1):
+        across = (earlier < moment) & (moment <= later)
+        if min(across.sum(), (~across).sum()) >= _LEAST_PAIRS:
+            nearest = np.flatnonzero(across)[np.argsort((later - earlier)[across])[:_LEAST_PAIRS]]
+            # Gloss lowers it with the angle.
+            usual = np.polyval(np.polyfit(angle[~across], ncc[~across], 1), angle[nearest]).mean()
+            if usual > _LEAST_NCC:
+                ratios.append(ncc[nearest].mean() / usual)
+    return min(ratios, default=1) < _JUMP
