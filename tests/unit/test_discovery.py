@@ -58,7 +58,7 @@ def find(stage, cameras, world_from_truth, rng, greedy=False):
         footage, trajectory, None, cloud, saliency, prompts, MaskSettings(6, 16), 0
     )
     assert not any(frame % 5 == 4 for frame in masks.trusted)
-    return discover(trajectory, cloud, masks, False, None, 0)
+    return discover(trajectory, cloud, masks, False, None, None, 0)
 
 
 def up_in_truth(found, world_from_truth):

@@ -35,7 +35,8 @@ from orbitwin.vision.prompts import Prompts
 
 _GOOD_SCORE, _LEAST_PLACED = 0.75, 0.4  # shares of the key frames
 # Between two views of the object. A lid that swings before a fixed camera turns by under 120.
-LEAST_SPAN_DEG = {True: 45, False: 120}  # by whether it stands
+_GOOD_SPAN_DEG = {True: 45, False: 120}  # by whether it stands
+LEAST_SPAN_DEG = 25  # twice stereo's usual baseline, so that a depth can be confirmed
 _MIDDLE = 0.25  # of a frame's width and height
 
 
@@ -136,7 +137,10 @@ def initialise(
             f"{lost_frames_note(footage.keys, replace(best.sparse, placed=best.trajectory.frames))}"
             " Go round the object in smaller steps and in good light; a patterned mat helps."
         )
-    if not best.trajectory.stands and _coverage(best) < 1:
+    if (
+        not (best.trajectory.stands or best.trajectory.joints)
+        and _span_deg(best.trajectory) < LEAST_SPAN_DEG
+    ):
         raise ScanError(
             f"The object turns by only {_span_deg(best.trajectory):.0f} degrees before the camera. "
             "Turn it slowly all the way round, or put it down and walk round it."
@@ -160,7 +164,7 @@ def _usual_lens(footage: Footage) -> Camera:
 def _coverage(initial: Initial) -> float:
     """1 or more where the views are far enough apart to give a shape. A joint's swing does too."""
     trajectory = initial.trajectory
-    return 1 if trajectory.joints else _span_deg(trajectory) / LEAST_SPAN_DEG[trajectory.stands]
+    return 1 if trajectory.joints else _span_deg(trajectory) / _GOOD_SPAN_DEG[trajectory.stands]
 
 
 def _misses_middle(initial: Initial) -> bool:

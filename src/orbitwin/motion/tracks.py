@@ -10,6 +10,8 @@ from orbitwin.capture.source import Frame, Source
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_each
+from orbitwin.geometry.visibility import Projection
+from orbitwin.vision import pictures
 from orbitwin.vision.klt import LONGEST_SIDE, KltTracker, follow
 from orbitwin.vision.masks import Mask
 from orbitwin.vision.stereo import DepthView
@@ -17,6 +19,7 @@ from orbitwin.vision.stereo import DepthView
 ABOVE_GROUND = 0.015  # of the object's longest side; lower points are taken for the ground's
 _SPACING = 5  # pixels between tracks
 _MARGIN = 0.3  # of the object's longest side: a lid may swing out of the box
+_SAME_GREY = 16  # levels
 _LEAST_LENGTH = 3  # views; any two rays nearly meet
 
 
@@ -99,8 +102,11 @@ def track_object(
     """Follow points that start in or near `box`, but not where `wide_views` found other things."""
     tracker, observations = KltTracker(_SPACING), []
     for view, size in follow(source, frames, cameras[0].size.max(), tracker):
-        if wide := wide_views.get(view):
-            tracker.add_points(_near_object(wide, box, cameras[view].at_size(size)))
+        camera = cameras[view].at_size(size)
+        wide = wide_views.get(view) or min(
+            wide_views.values(), key=lambda w: np.linalg.norm(w.camera.position - camera.position)
+        )
+        tracker.add_points(_near_object(wide, box, camera, tracker.grey))
         observations.append(TrackedView(tracker.names, tracker.pixels / size))
     return in_space(observations, cameras)[0]
 
@@ -118,12 +124,22 @@ def track_within(
     return observations
 
 
-def _near_object(wide: DepthView, box: Box, camera: Camera) -> np.ndarray:
+def _near_object(wide: DepthView, box: Box, camera: Camera, grey: np.ndarray) -> np.ndarray:
+    """The `wide` view may be of another moment, so what it found counts only where it still shows:
+    a door may have swung over the ground since."""
     around = box.grown(_MARGIN)
     around.low[2] = ABOVE_GROUND  # the ground would take most of the points
     around.high[2] = max(around.high[2], 1.0)  # a flat base may carry a tall lid
     pixels = np.clip(camera.project(around.corners)[0], -1e4, 1e4).astype(np.int32)
     hull = cv2.fillConvexPoly(np.zeros(camera.shape, np.uint8), cv2.convexHull(pixels), 1)
-    elsewhere = (wide.depth > 0) & ~around.contains(wide.points())
-    elsewhere = cv2.erode(elsewhere.astype(np.uint8), np.ones((3, 3)))
+    points, small = wide.points(), camera.at_size(wide.depth_camera.size // 2)
+    is_other = (wide.depth > 0) & ~around.contains(points)
+    seen = Projection.of(points[is_other], small)
+    then = cv2.cvtColor(pictures.shrunk(wide.image, 2), cv2.COLOR_RGB2GRAY)[is_other]
+    at = tuple(small.nearest_indices(seen.pixels[seen.in_frame])[::-1])
+    sums = np.zeros((*small.shape, 2))
+    np.add.at(sums, at, np.column_stack([then, np.ones(len(then))])[seen.in_frame])
+    now = cv2.resize(grey, small.size, interpolation=cv2.INTER_AREA)
+    elsewhere = np.abs(sums[..., 0] - now * sums[..., 1]) < _SAME_GREY * sums[..., 1]
+    elsewhere = cv2.erode(cv2.medianBlur(elsewhere.astype(np.uint8), 3), np.ones((2, 2)))
     return hull & ~cv2.resize(elsewhere, camera.size, interpolation=cv2.INTER_NEAREST)

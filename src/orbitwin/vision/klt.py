@@ -49,7 +49,7 @@ class KltTracker:
         self.names = np.zeros(0, int)
         self._warps = np.zeros((0, 2, 3), f32)  # from a patch's offsets to pixel indices
         self._patches = np.zeros((0, 2 * _RADIUS + 3, 2 * _RADIUS + 3), f32)
-        self._grey = np.zeros((0, 0), np.uint8)
+        self.grey = np.zeros((0, 0), np.uint8)
         self._smooth = np.zeros((0, 0), f32)
         self._next_id = 0
 
@@ -62,7 +62,7 @@ class KltTracker:
         if len(self.names):
             before = self._warps[:, :, 2].copy()
             self._warps[:, :, 2] = after = cv2.calcOpticalFlowPyrLK(
-                self._grey, grey, before, None, winSize=(15, 15), maxLevel=3
+                self.grey, grey, before, None, winSize=(15, 15), maxLevel=3
             )[0]
             ncc = np.zeros(len(before))
             in_ranges(_align, len(before), self._smooth, self._patches, self._warps, ncc)
@@ -70,7 +70,7 @@ class KltTracker:
             kept = (ncc > _LEAST_NCC) & (scales[:, 0] < 2.2) & (scales[:, 1] > 0.4)
             kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
             self._keep(kept)
-        self._grey = grey
+        self.grey = grey
 
     def end_tracks(self) -> None:
         self._keep(np.zeros(len(self.names), bool))
@@ -90,7 +90,7 @@ class KltTracker:
         free = np.pad(free[reach + 2 : -reach - 2, reach + 2 : -reach - 2], reach + 2)
         room = _MOST_LIVE - int(allowed[taken > 0].sum())
         corners = cv2.goodFeaturesToTrack(
-            self._grey, max(room, 1), 0.0002, self._spacing, mask=free, blockSize=5
+            self.grey, max(room, 1), 0.0002, self._spacing, mask=free, blockSize=5
         )
         if corners is None:
             return

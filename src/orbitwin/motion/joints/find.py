@@ -60,7 +60,7 @@ def _find_motion(
     ):
         return Motion(trajectory, [], found.points, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
-    if span < LEAST_SPAN_DEG[True]:
+    if span < LEAST_SPAN_DEG:
         raise ScanError(
             f"The cameras span only {span:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."
