@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 from clips import encode, read_all, unlike
 from PIL import ExifTags, Image, ImageOps
+from PIL.TiffImagePlugin import IFDRational
 
 from orbitwin.apps.synthetic import film
 from orbitwin.capture import inputs, selection
 from orbitwin.capture.inputs import open_source
 from orbitwin.capture.key_frames import Needs, extract_key_frames
+from orbitwin.capture.photos import DamagedPhotoError
 from orbitwin.errors import InputError
 from orbitwin.settings import FrameSettings
 
@@ -53,7 +55,8 @@ def test_exif_orientation_is_applied(tmp_path, pictures, orientation, name):
 
 
 @pytest.mark.parametrize(
-    ("name", "mode"), [("a.heic", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.TIF", "RGB")]
+    ("name", "mode"),
+    [("a.heic", "RGB"), ("a.jpg", "CMYK"), ("a.png", "RGBA"), ("a.TIF", "RGB"), ("a.jfif", "RGB")],
 )
 def test_photo_formats(tmp_path, pictures, name, mode):
     Image.fromarray(pictures[0]).convert(mode).save(
@@ -146,6 +149,43 @@ def test_a_focal_length_in_millimetres_is_a_prior(tmp_path, pictures):
     )
     Image.fromarray(pictures[0]).save(tmp_path / "a.jpg", exif=exif)
     assert read_all(tmp_path)[0][0].focal_ratio == pytest.approx(50 / np.hypot(36, 24), rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("value", "millimetres"),
+    [
+        (26, 26),
+        ((26, 26), 26),
+        ("26", 26),
+        ("26 mm", 0),
+        (IFDRational(0, 0), 0),
+        (65535, 0),
+        (b"\0\1", 0),
+    ],
+)
+def test_an_odd_focal_tag_costs_only_the_prior(tmp_path, pictures, value, millimetres):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.FocalLengthIn35mmFilm] = value
+    Image.fromarray(pictures[0]).save(tmp_path / "a.jpg", exif=exif)
+    ((frame, _),) = read_all(tmp_path)
+    assert frame.size == (160, 120)
+    assert frame.focal_ratio == pytest.approx(millimetres / np.hypot(36, 24))
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+@pytest.mark.parametrize("ending", [b"", bytes(99), b"\xff\xd9 a motion photo's clip"])
+def test_a_jpeg_needs_no_end_marker(tmp_path, pictures, progressive, ending):
+    Image.fromarray(pictures[0]).save(path := tmp_path / "a.jpg", progressive=progressive)
+    whole = read_all(path)[0][1]
+    path.write_bytes(path.read_bytes()[:-2] + ending)
+    assert unlike(read_all(path)[0][1], whole) == 0
+
+
+def test_half_a_jpeg_is_damaged(tmp_path, pictures):
+    Image.fromarray(pictures[0]).save(path := tmp_path / "a.jpg")
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(DamagedPhotoError):
+        read_all(path)
 
 
 def test_input_past_the_limits_is_refused_from_its_headers(tmp_path, pictures):

@@ -16,9 +16,9 @@ from orbitwin.capture.photos import DamagedPhotoError, Photo
 from orbitwin.capture.source import Shot
 from orbitwin.geometry.points import evenly
 
-_MASKS, _MAPS, _COPIES = "masks", "depth or other maps", "copies of the photos"
+MASKS, _MAPS, _COPIES = "masks", "depth or other maps", "copies of the photos"
 _WORDS = {
-    _MASKS: r"masks?|masked|mattes?|alphas?|seg|segmentations?|silhouettes?|labels?",
+    MASKS: r"masks?|masked|mattes?|alphas?|seg|segmentations?|silhouettes?|labels?",
     _MAPS: r"depths?|depthmaps?|disparity|conf|confidences?|normals?",
     _COPIES: r"thumbs?|thumbnails?",
 }
@@ -32,7 +32,7 @@ _TRIMMED, _LEAST_NCC = 0.1, 0.9  # an undistorted copy's change of size; how ali
 def find_companions(shots: Sequence[Shot]) -> dict[str, list[Photo]]:
     """By kind."""
     series, by_number = defaultdict(list), defaultdict(list)
-    for photo in (shot for shot in shots if isinstance(shot, Photo) and shot.frame.width):
+    for photo in (shot for shot in shots if isinstance(shot, Photo) and shot.sides[0]):
         series[photo.name.parent, re.sub(r"\d+", "0", photo.name.name)].append(photo)
         by_number[_number(photo)].append(photo)
     has_clips = not all(isinstance(shot, Photo) for shot in shots)
@@ -43,23 +43,23 @@ def find_companions(shots: Sequence[Shot]) -> dict[str, list[Photo]]:
 
     def is_copy(photo: Photo, twin: Photo) -> bool:
         a, b = (cv2.blur(glance(own).mean(2), (3, 3)) for own in (photo, twin))
-        if 0 < np.abs(np.log(np.divide(photo.frame.size, twin.frame.size))).max() < _TRIMMED:
+        if 0 < np.abs(np.log(np.divide(photo.sides, twin.sides))).max() < _TRIMMED:
             return bool(cv2.matchTemplate(a, b, cv2.TM_CCOEFF_NORMED)[0, 0] > _LEAST_NCC)
         return bool(np.abs(a - b).max() < _NOISE)  # two laps may share all but the object
 
     def rank(photos: list[Photo]) -> tuple[bool, bool, int]:
         first = photos[0]
         has_twins = len(by_number[_number(first)]) > 1
-        return bool(_named_kind(first)), has_twins and is_grey(first), -max(first.frame.size)
+        return bool(_named_kind(first)), has_twins and is_grey(first), -first.sides[1]
 
     def judge(photo: Photo) -> str:
         twins, named = [p for p in by_number[_number(photo)] if p in kept], _named_kind(photo)
-        if named == _COPIES and max(photo.frame.size) <= _THUMBNAIL_SIDE:
+        if named == _COPIES and photo.sides[1] <= _THUMBNAIL_SIDE:
             return named
-        if named in (_MASKS, _MAPS) and (is_grey(photo) or (twins and not photo.is_lossy)):
+        if named in (MASKS, _MAPS) and (is_grey(photo) or (twins and not photo.is_lossy)):
             return named
         if twins and is_grey(photo) and not is_grey(twins[0]):
-            return _MASKS if np.mean(np.abs(glance(photo) - 127.5) > 120) > 0.7 else _MAPS
+            return MASKS if np.mean(np.abs(glance(photo) - 127.5) > 120) > 0.7 else _MAPS
         return _COPIES if any(is_copy(photo, twin) for twin in twins) else ""
 
     for photos in sorted(series.values(), key=rank):
@@ -78,9 +78,13 @@ def find_companions(shots: Sequence[Shot]) -> dict[str, list[Photo]]:
 def _number(photo: Photo) -> str:
     """What its name has in common with its companions' names."""
     stem = photo.name.name.partition(".")[0]
-    return " ".join(str(int(digits)) for digits in re.findall(r"\d+", stem)) or re.sub(
-        rf"(?i)[\W_]*({'|'.join(_WORDS.values())})[\W_]*", "", stem
-    )
+    return " ".join(str(int(digits)) for digits in re.findall(r"\d+", stem)) or strip_kind(stem)
+
+
+def strip_kind(stem: str) -> str:
+    """`front` from `front_mask`."""
+    words = "|".join(_WORDS.values())
+    return re.sub(rf"(?i)^({words})[\W_]+|[\W_]+({words})$", "", stem)
 
 
 def _named_kind(photo: Photo) -> str:

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -11,10 +12,11 @@ from PIL import Image
 from orbitwin.capture import selection
 from orbitwin.capture.files import fingerprint
 from orbitwin.capture.photos import DamagedPhotoError
-from orbitwin.capture.source import Frame, Source
+from orbitwin.capture.source import Frame, PictureReader, Source, number_shots
 from orbitwin.errors import InputError, ScanError
 from orbitwin.geometry.points import evenly
 from orbitwin.runtime import progress, store
+from orbitwin.runtime.threads import WORKERS, in_parallel
 from orbitwin.settings import FrameSettings
 
 MIN_FRAMES = 8
@@ -35,10 +37,13 @@ class KeyFrames:
 
     @property
     def is_one_clip(self) -> bool:
-        return self.frames[-1].continues(self.frames[0])
+        return not number_shots(self.frames).any()
 
     def serve(self, out: Path, needs: "Needs") -> bool:
-        """Whether they are those that are needed, and `out` holds their images as written."""
+        """Whether they are those that are needed, and `out` holds their images as written. Other
+        frames that an earlier scan left there are removed."""
+        for path in set(out.glob("images/*")) - {out / frame.image_path for frame in self.frames}:
+            path.unlink()
         indices = {frame.source_index for frame in self.frames}
         return not needs.lacking(indices) and fingerprint(out / "images") == self.digest
 
@@ -82,11 +87,17 @@ def extract_key_frames(
             + _WALK_ROUND
         )
     chosen |= needs.lacking(chosen) & set(indices.tolist())
-    frames = []
-    for frame, read in progress.track(source.frames(chosen), "saving key frames", len(chosen)):
+
+    def save(found: tuple[Frame, PictureReader]) -> Frame:
+        frame, read = found
         with store.replacing(out / frame.image_path) as path:
             Image.fromarray(read(settings.longest_side)).save(path, quality=96, subsampling=0)
-        frames.append(frame)
+        return frame
+
+    frames = list[Frame]()
+    waiting = progress.track(source.frames(chosen), "saving key frames", len(chosen))
+    while batch := list(islice(waiting, 2 * WORKERS)):  # no more, as decoded frames are large
+        frames += in_parallel(save, batch)
     is_video = not all(frame.source_name for frame in frames)
     return KeyFrames(frames, source_count, is_video, warnings, fingerprint(out / "images"))
 
@@ -118,12 +129,13 @@ def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.nd
     odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
     widest = source.expected_count // _ENOUGH_MEASURED + 1
     needed, due = needs.lacking(set()) | needs.only | set(source.starts), 0
+    of_photos = in_parallel(_thumbnail, [photo.read for photo in source.photos.values()])
+    decoded = np.zeros(source.expected_count, bool)
     for frame, read in progress.track(source, "measuring motion", source.expected_count):
+        decoded[frame.source_index] = True
         if frame.source_index < due and frame.source_index not in needed:
             continue
-        try:
-            grey = cv2.cvtColor(read(selection.THUMBNAIL), cv2.COLOR_RGB2GRAY)
-        except DamagedPhotoError:
+        if (grey := next(of_photos) if frame.source_name else _thumbnail(read)) is None:
             warnings.append(f"{frame.source_name} is damaged and was skipped.")
             continue
         if min(grey.shape) < _MIN_SIDE:
@@ -136,9 +148,21 @@ def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.nd
         sharp.append(selection.sharpness(grey))
         speed = np.ptp(travel[-2:]) / max(np.ptp(indices[-2:]), 1)
         due = frame.source_index + min(int(_MEASURED_STEP / (speed + 1e-9)), widest)
+    for shot, start in zip(source.shots, source.starts, strict=True):
+        if lost := np.sum(~decoded[start : start + shot.count]):
+            warnings.append(
+                f"{shot.name} is damaged: {lost} of its {shot.count} frames could not be read."
+            )
     if not indices:
         raise InputError(" ".join([*warnings[:3], "No frame could be read. Copy the input again."]))
     return np.array(indices), np.array(travel), np.array(sharp), warnings
+
+
+def _thumbnail(read: PictureReader) -> np.ndarray | None:
+    try:
+        return cv2.cvtColor(read(selection.THUMBNAIL), cv2.COLOR_RGB2GRAY)
+    except DamagedPhotoError:
+        return None
 
 
 def read_image(out: Path, frame: Frame) -> np.ndarray:

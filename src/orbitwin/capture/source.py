@@ -34,7 +34,8 @@ class Frame:
 
     def continues(self, earlier: "Frame") -> bool:
         """Whether one clip holds both, so that tracks and smooth motion may join them."""
-        return not (self.source_name or earlier.source_name) and self.lens == earlier.lens
+        is_alike = (self.lens, self.size) == (earlier.lens, earlier.size)
+        return is_alike and not (self.source_name or earlier.source_name)
 
     @property
     def image_path(self) -> str:
@@ -109,6 +110,14 @@ class Source:
 def number_shots(frames: Sequence[Frame]) -> np.ndarray:
     """[V]: counts up from 0 at each cut. Each photo is a shot of its own."""
     return np.cumsum([0, *(not after.continues(before) for before, after in pairwise(frames))])
+
+
+def turn_upright(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """By an EXIF orientation, from 1 to 8."""
+    across, down = [(1, 1), (-1, 1), (-1, -1), (1, -1)][(orientation - 1) % 4]
+    return np.ascontiguousarray(
+        (pixels.swapaxes(0, 1) if orientation > 4 else pixels)[::down, ::across]
+    )
 
 
 def fitted_size(width: float, height: float, longest: int) -> tuple[int, int]:

@@ -34,7 +34,8 @@ def describe_frame(frame: Frame, values: Sequence[float] | None) -> dict[str, An
     return {
         "file_path": frame.image_path,
         "source_index": frame.source_index,
-        **({"source_name": frame.source_name} if frame.source_name else {"time": frame.time}),
+        **({"source_name": frame.source_name} if frame.source_name else {}),
+        **({} if np.isnan(frame.time) else {"time": frame.time}),
         **({} if values is None else {"object_mask_path": frame.mask_path}),
         **({"joints": joints} if joints else {}),
     }
