@@ -8,12 +8,16 @@ from pathlib import PurePosixPath
 import numpy as np
 import pytest
 import trimesh
+from clips import save
 from PIL import ExifTags, Image
 
 import orbitwin
 from orbitwin.apps.synthetic import film
+from orbitwin.capture.hints import read_hints
 from orbitwin.capture.inputs import open_source
 from orbitwin.capture.names import PhotoNames
+from orbitwin.capture.source import Frame
+from orbitwin.io.nerfstudio import write_transforms
 from orbitwin.motion.sfm.known import by_source_index, known_solution
 from orbitwin.motion.sfm.records import read_records
 
@@ -98,6 +102,79 @@ def test_every_usual_colmap_model_projects_as_colmap_does(tmp_path):
     for path in text, tmp_path / "work":
         for k, camera in enumerate(loaded(path, folder)):
             np.testing.assert_allclose(camera.project(POINTS)[0], expected[f"é_{k}.jpg"], atol=0.3)
+
+
+def colmap_text(points="1.5 2.5 -1 3e2 4 7\n"):
+    (fx, fy), (cx, cy) = WALK[0].focal, WALK[0].centre
+    images = "# Image list\n"
+    for k, camera in enumerate(WALK):
+        pose = camera.camera_from_world
+        numbers = *trimesh.transformations.quaternion_from_matrix(pose), *pose[:3, 3]
+        images += f"{k + 1} {' '.join(map(str, numbers))} 4 my photos\\é  {k}.jpg\n{points}"
+    return {"cameras.txt": f"4 PINHOLE 320 240 {fx} {fy} {cx} {cy}\n", "images.txt": images}
+
+
+@pytest.mark.parametrize("points", ["1.5 2.5 -1 3e2 4 7\n", "\n", ""])
+@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
+def test_colmap_text_as_scripts_and_editors_write_it(tmp_path, points, encoding, newline):
+    for name, text in colmap_text(points).items():
+        (tmp_path / name).write_text(text.rstrip(), encoding, newline=newline)
+    for path in list(photos(tmp_path / "photos").iterdir()):
+        path.rename(path.with_name(path.name.replace("_", "  ")))
+    for camera, true in zip(loaded(tmp_path, tmp_path / "photos"), WALK, strict=True):
+        np.testing.assert_allclose(camera.project(POINTS)[0], true.project(POINTS)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("4 PINHOLE", "5 PINHOLE", r"Line 2 of .*images.* no camera 4"),
+        ("PINHOLE", "OPENCV", "4 parameters, not 8"),
+        (".", ",", r"Line 1 of .*cameras"),
+    ],
+)
+def test_broken_colmap_text_is_refused_by_its_line(tmp_path, old, new, cause):
+    for name, text in colmap_text().items():
+        (tmp_path / name).write_text(text.replace(old, new), "utf-8")
+    with pytest.raises(orbitwin.InputError, match=cause):
+        read_records(tmp_path)
+
+
+@pytest.mark.parametrize("as_list", [False, True])
+def test_nerfstudios_k4_is_the_term_of_the_eighth_power(tmp_path, as_list):
+    terms = {"k1": 0.05, "k2": -0.02, "k3": 0.01, "k4": 0.04, "p1": 0.003, "p2": -0.002}
+    document = nerf_document(**({"distortion_params": list(terms.values())} if as_list else terms))
+    (tmp_path / "a.json").write_text(json.dumps(document))
+    camera, (k1, k2, k3, k4, p1, p2) = (
+        loaded(tmp_path / "a.json", photos(tmp_path / "p"))[0],
+        terms.values(),
+    )
+    x, y = (np.mgrid[-1:1:9j, -1:1:9j].reshape(2, -1).T * WALK[0].centre / WALK[0].focal).T * 0.95
+    r = x * x + y * y
+    factor = 1 + k1 * r + k2 * r**2 + k3 * r**3 + k4 * r**4
+    seen = (
+        factor * x + 2 * p1 * x * y + p2 * (r + 2 * x * x),
+        factor * y + 2 * p2 * x * y + p1 * (r + 2 * y * y),
+    )
+    points = trimesh.transform_points(np.column_stack([x, y, x * 0 + 1]), WALK[0].world_from_camera)
+    expected = np.transpose(seen) * WALK[0].focal + WALK[0].centre
+    np.testing.assert_allclose(camera.project(points)[0], expected, atol=0.3)
+
+
+@pytest.mark.parametrize("given", ["photos", "scan/images"])
+def test_a_scans_own_cameras_and_masks_find_their_pictures(tmp_path, given):
+    """The photos count from 1 and the key frames from 0, in the same six digits."""
+    blank = [np.zeros((240, 320), np.uint8)] * len(WALK)
+    save(tmp_path, "scan/masks/{:06}.png", [*blank, blank[0]])  # one has lost its camera
+    save(tmp_path, "scan/images/{:06}.jpg", blank)
+    save(tmp_path, "photos/{:06}.jpg", [blank[0], *blank])
+    (tmp_path / "photos/000000.jpg").unlink()
+    frames = [Frame(k, source_name=f"{k + 1:06}.jpg") for k in range(len(WALK))]
+    write_transforms(frames, WALK, None, tmp_path / "scan/transforms.json")
+    for camera, true in zip(loaded(tmp_path / "scan", tmp_path / given), WALK, strict=True):
+        np.testing.assert_allclose(camera.position, true.position)
+    masks = read_hints([], tmp_path / "scan/masks", open_source(tmp_path / given)).masks
+    assert {k: path.stem for k, path in masks.items()} == {k: f"{k:06}" for k in range(len(WALK))}
 
 
 def as_instant_ngp(document):

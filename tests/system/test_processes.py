@@ -29,7 +29,7 @@ def break_pycolmap(tmp_path, monkeypatch):
 @pytest.fixture
 def malformed_model(tmp_path):
     for name in "cameras", "images", "points3D":
-        (tmp_path / f"{name}.txt").write_text("1 nonsense\n")
+        (tmp_path / f"{name}.bin").write_bytes(bytes([1] + [0] * 7 + [200] * 64))
     return tmp_path
 
 

@@ -10,6 +10,7 @@ import pytest
 from clips import encode, read_all, save, unlike
 
 from orbitwin.apps.synthetic import film
+from orbitwin.capture.hints import read_hints
 from orbitwin.capture.inputs import open_source
 from orbitwin.capture.key_frames import Needs, extract_key_frames
 from orbitwin.capture.source import number_shots
@@ -143,3 +144,10 @@ def test_a_second_lap_with_the_same_numbers_and_background_is_kept(tmp_path, pic
     save(save(tmp_path, "lap1/{}.jpg", pictures[:4]), other + "/{}.jpg", turned)
     source = open_source(tmp_path)
     assert (source.expected_count, source.notes) == (8, [])
+
+
+@pytest.mark.parametrize("pattern", ["IMG_{}_mask.png", "mask-IMG_{}.png", "IMG_{}.jpg.png"])
+def test_masks_beside_their_photos_can_be_used(tmp_path, pictures, pattern):
+    save(save(tmp_path, "IMG_{}.jpg", pictures[:3]), pattern, map(_DERIVED["masks"], pictures[:3]))
+    masks = read_hints([], tmp_path, open_source(tmp_path)).masks
+    assert masks == {k: tmp_path / pattern.format(k) for k in range(3)}

@@ -134,3 +134,18 @@ def test_a_newer_format_is_refused_and_left_alone(out, clip):
         with pytest.raises(orbitwin.InputError, match="later orbitwin"):
             act()
     assert results(out) == before
+
+
+def test_a_scan_may_read_its_last_results_and_keeps_key_frames_that_were_its_input(out):
+    for _ in range(2):
+        with publishing.claimed(out, out / "images", out / "masks", out / "transforms.json"):
+            pass
+    for word in "abc":
+        run(out, word)
+    kept = {path.relative_to(out).as_posix(): path.read_text() for path in out.glob("kept/*/*/*")}
+    assert kept == {"kept/1/images/000001.jpg": "first", "kept/1/images/000002.jpg": "first"}
+    with (
+        pytest.raises(orbitwin.InputError, match="inside"),
+        publishing.claimed(out, out / "stages"),
+    ):
+        pass

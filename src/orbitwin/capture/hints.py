@@ -1,6 +1,7 @@
 """The user's word on which object to scan: points, masks, or the photos' alpha channels."""
 
 import hashlib
+import json
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ import cv2
 import numpy as np
 from PIL import ImageOps
 
+from orbitwin.capture.companions import strip_kind
 from orbitwin.capture.files import photo_paths
 from orbitwin.capture.names import PhotoNames
 from orbitwin.capture.photos import opened
@@ -84,12 +86,26 @@ def _point(text: str, source: Source) -> Point:
 
 def _masks(folder: Path, source: Source) -> dict[int, Path]:
     paths, found = photo_paths(folder), dict[int, Path]()
+    photos = {photo.path.resolve() for photo in source.photos.values()}
+    paths = [path for path in paths if (folder / path).resolve() not in photos] or paths
     if not paths:
         raise InputError(
             f"{folder} holds no masks. Give a folder of PNG files, white on the object."
         )
     names = PhotoNames.of(source)
-    indices = [names.index_of(path, str(folder)) for path in paths]
+    own = {} if source.has_clips else _own_masks(folder, names)
+    if own:  # some may be left over from a photo or a camera that the user has removed
+        paths = [
+            p for p in paths if own.get(p.stem) is not None or not re.fullmatch(r"\d{6}", p.stem)
+        ]
+
+    def index_of(path: Path) -> int | None:
+        index = own[path.stem] if path.stem in own else names.index_of(path, str(folder))
+        if index is None:
+            return names.index_of(path.with_stem(strip_kind(path.stem) or path.stem), str(folder))
+        return index
+
+    indices = list(map(index_of, paths))
     if all(index is None for index in indices):  # then by number, as a scan names its own
         numbers = [path.name.partition(".")[0] for path in paths]
         is_number = re.compile(r"\d{6}" if source.photos else r"\d+").fullmatch
@@ -105,6 +121,19 @@ def _masks(folder: Path, source: Source) -> dict[int, Path]:
                 f"{found[index]} and {folder / path} are masks of one frame. Remove one."
             )
     return found
+
+
+def _own_masks(folder: Path, names: PhotoNames) -> dict[str, int | None]:
+    """If a scan wrote these masks, the photo that each number stands for. The photos' own names
+    may be other numbers."""
+    try:
+        entries = json.loads((folder.absolute().parent / "transforms.json").read_bytes())["frames"]
+        stems = [f"{entry['source_index']:06}" for entry in entries]
+        photos = [entry.get("source_name", "") for entry in entries]
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+    indices = names.match_either(photos, stems, str(folder))
+    return dict(zip(stems, indices, strict=True)) if set(indices) - {None} else {}
 
 
 def read_mask(path: Path, frame_size: tuple[int, int]) -> np.ndarray:

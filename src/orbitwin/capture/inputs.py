@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
-from orbitwin.capture.companions import find_companions
+from orbitwin.capture.companions import MASKS, find_companions
 from orbitwin.capture.files import is_photo, is_raw, is_video, list_files, natural_order
 from orbitwin.capture.photos import Photo
 from orbitwin.capture.source import Shot, Source
@@ -69,9 +69,10 @@ def _gather(paths: list[Path], scratch: Path | None) -> Source:
         )
     shots = _open_shots(list(files.values()), set(paths), notes)
     for kind, photos in find_companions(shots).items():
-        advice = " To use them, give their folder with --masks." * (kind == "masks")
+        advice = " They are used only if --masks names their folder." * (kind == MASKS)
         notes.append(f"Left out as {kind}: {_listed([photo.name for photo in photos])}.{advice}")
-        shots = [shot for shot in shots if shot not in photos]
+        left_out = set(photos)
+        shots = [shot for shot in shots if shot not in left_out]
     if not shots:
         where = f"{paths[0]} holds" if len(paths) == 1 else "These inputs hold"
         wanted = "Give videos, or JPEG, PNG, HEIC, AVIF, TIFF or WebP photos."

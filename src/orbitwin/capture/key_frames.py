@@ -67,6 +67,8 @@ def extract_key_frames(
 ) -> KeyFrames:
     """Writes them to `out`/images, which is emptied first."""
     shutil.rmtree(out / "images", ignore_errors=True)
+    for note in source.notes:
+        progress.say(f"  {note}")
     indices, travel, sharp, warnings = _survey(source, needs)
     if len(indices) < MIN_FRAMES:
         found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."

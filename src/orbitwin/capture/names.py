@@ -3,7 +3,7 @@
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
+from pathlib import PurePath, PurePosixPath
 
 from orbitwin.capture.source import Source
 from orbitwin.errors import InputError
@@ -41,6 +41,16 @@ class PhotoNames:
             first, second = (self._paths[index].as_posix() for index in best[:2])
             raise InputError(f"{name} in {where} may mean {first} or {second}. Name it in full.")
         return best[0]
+
+    def match_either(
+        self, photos: Sequence[str], key_frames: Sequence[str], where: str
+    ) -> list[int | None]:
+        """A scan knows each picture by two names, and its key frames may come back as photos."""
+        first = [self.index_of(PurePosixPath(name), where) for name in photos]
+        if None not in first:
+            return first
+        second = [self.index_of(PurePosixPath(name), where) for name in key_frames]
+        return min(first, second, key=lambda indices: indices.count(None))
 
 
 def _plain(name: str) -> str:

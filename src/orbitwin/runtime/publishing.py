@@ -45,10 +45,14 @@ _DESKTOP_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 @contextmanager
 def claimed(out: Path, *inputs: Path, marker: str = _SCAN_MARKER) -> Iterator[None]:
     """Hold `out` for one run. Only a new or empty folder, or the same command's, is taken."""
-    for path in inputs:
-        if path.resolve().is_relative_to(out.resolve()):
-            raise InputError(f"{path} lies inside the output folder {out}. Choose another with -o.")
-    if inputs and out.resolve().is_relative_to(inputs[0].resolve()):
+    real = out.resolve()
+    inside = [p.relative_to(real) for p in map(Path.resolve, inputs) if p.is_relative_to(real)]
+    for name in inside:  # a scan may read its last results, since it builds the new ones aside
+        if marker != _SCAN_MARKER or name.parts[:1] in ((), (_STATE,), (STAGES,)):
+            raise InputError(
+                f"{out / name} lies inside the output folder {out}. Choose another with -o."
+            )
+    if inputs and real.is_relative_to(inputs[0].resolve()):
         raise InputError(f"The output folder {out} lies inside the input. Choose another with -o.")
     check_format(out)
     is_ours = is_scan(out) if marker == _SCAN_MARKER else _is_marked(out, marker)
@@ -64,6 +68,7 @@ def claimed(out: Path, *inputs: Path, marker: str = _SCAN_MARKER) -> Iterator[No
             for pattern in f"{store.PARTIAL}*", f"{STAGES}/**/{store.PARTIAL}*":
                 for leftover in list(out.glob(pattern)):  # of a killed run
                     leftover.unlink()
+            _keep_footage(inside, out)
             yield
     except filelock.Timeout:
         raise InputError(f"Another scan is using {out}. Wait, or choose another folder.") from None
@@ -174,10 +179,28 @@ def _discard(folder: Path, out: Path) -> None:
     ):
         _delete(trash := out / _STATE / "trash")
         return _delete(folder.rename(trash))
-    (out / KEPT).mkdir(exist_ok=True)
-    kept = next(path for k in itertools.count(1) if not (path := out / KEPT / str(k)).exists())
-    folder.rename(kept)
+    folder.rename(kept := _next_kept(out))
     progress.say(f"Earlier results that may have been edited are now in {kept}.")
+
+
+def _keep_footage(inputs: list[Path], out: Path) -> None:
+    """Key frames that are given as input may be all that is left of the footage."""
+    given = (
+        p for name in inputs if name.parts[0] != KEPT for p in [out / name, *(out / name).glob("*")]
+    )
+    images = [path for path in given if path.match(_IMAGES)]
+    earlier = {_sha256(path) for path in out.glob(f"{KEPT}/*/{_IMAGES}")} if images else set()
+    if not earlier.issuperset(map(_sha256, images)):
+        kept = _next_kept(out)
+        (kept / "images").mkdir(parents=True)
+        for path in images:
+            shutil.copy2(path, kept / "images")
+        progress.say(f"The pictures that are scanned will be replaced, so a copy is in {kept}.")
+
+
+def _next_kept(out: Path) -> Path:
+    (out / KEPT).mkdir(exist_ok=True)
+    return next(path for k in itertools.count(1) if not (path := out / KEPT / str(k)).exists())
 
 
 def _keep_only_images(staging: Path) -> None:

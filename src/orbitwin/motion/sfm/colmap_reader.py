@@ -1,10 +1,10 @@
-"""Reads a COLMAP model. Like all that imports pycolmap, it runs as a process of its own."""
+"""Reads a binary COLMAP model. Like all that imports pycolmap, it runs as a process of its own."""
 
 import numpy as np
 import pycolmap
 
 from orbitwin.errors import InputError
-from orbitwin.motion.sfm.records import ColmapImage
+from orbitwin.motion.sfm.colmap_text import ColmapImage
 from orbitwin.runtime.processes import serve
 
 

@@ -1,7 +1,7 @@
 """Cameras that the user already has, matched to the frames."""
 
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 
@@ -20,8 +20,8 @@ def by_source_index(records: Sequence[Record], source: Source, path: Path) -> di
     if source.has_clips and all(record.source_index >= 0 for record in records):
         indices: list[int | None] = [record.source_index for record in records]
     elif source.photos:
-        names = PhotoNames.of(source)
-        indices = [names.index_of(PurePosixPath(record.name), str(path)) for record in records]
+        names = [record.name for record in records], [record.file_path for record in records]
+        indices = PhotoNames.of(source).match_either(*names, str(path))
     else:
         raise InputError(
             f"{path} names pictures, and does not say which frames of the video they are. "

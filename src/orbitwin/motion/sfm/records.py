@@ -5,13 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
+from numpy.polynomial.polynomial import polyval
 from scipy.optimize import least_squares
 
 from orbitwin.errors import InputError
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV
+from orbitwin.geometry.transforms import OPENGL_FROM_OPENCV, unit
+from orbitwin.motion.sfm.colmap_text import ColmapImage, read_text_model
 from orbitwin.runtime.processes import run_child
 
 # COLMAP's parameters by model, in its order. The names are nerfstudio's.
@@ -26,34 +27,21 @@ _PARAMETERS = {
     "RADIAL_FISHEYE": "fl_x cx cy k1 k2",
     "OPENCV_FISHEYE": "fl_x fl_y cx cy k1 k2 k3 k4",
 }
-_NUMBERS = [
+_DISTORTION = "k1", "k2", "k3", "k4", "p1", "p2"  # in the order of nerfstudio's distortion_params
+_NUMBERS = (
+    *_DISTORTION,
+    "k5",
+    "k6",
     "w",
     "h",
     "fl_x",
     "fl_y",
     "cx",
     "cy",
-    "k1",
-    "k2",
-    "k3",
-    "k4",
-    "k5",
-    "k6",
-    "p1",
-    "p2",
     "camera_angle_x",
     "camera_angle_y",
-]
+)
 _MOST_MISFIT = 0.0005  # of the picture's diagonal
-
-
-@dataclass(frozen=True)
-class ColmapImage:
-    name: str
-    world_from_camera: np.ndarray
-    model: str
-    size: np.ndarray
-    parameters: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -64,6 +52,7 @@ class Record:
     model: str
     lens: dict[str, float]
     joints: dict[str, float] = field(default_factory=dict)
+    file_path: str = ""  # in a transforms.json; orbitwin's has the key frame here, not the photo
 
     def camera(self, usual_size: np.ndarray) -> Camera:
         """`usual_size` is that of the picture, for a file that gives none."""
@@ -87,17 +76,33 @@ class Record:
             np.array([p1, p2]) * ("FISHEYE" not in self.model),
             "FISHEYE" in self.model,
         )
-        if not any(higher):
-            return camera
-        if camera.is_fisheye:
-            return self._nearest(camera, cv2.fisheye.undistortPoints, [k1, k2, *higher[:2]])
-        return self._nearest(camera, cv2.undistortPoints, [k1, k2, p1, p2, *higher])
+        return self._nearest(camera) if any(higher) else camera
 
-    def _nearest(self, camera: Camera, undistort: Any, coefficients: list[float]) -> Camera:
+    def _bend(self, squared: np.ndarray) -> np.ndarray:
+        """The radial factor. k4 goes with r⁸, but in OpenCV's rational model it divides."""
+        k = [1.0, *(self.lens.get(f"k{n}", 0.0) for n in range(1, 7))]
+        if self.model == "FULL_OPENCV" or any(k[5:]):
+            return polyval(squared, k[:4]) / polyval(squared, [1.0, *k[4:]])
+        return polyval(squared, k[:5])
+
+    def _nearest(self, camera: Camera) -> Camera:
         """The camera of our lens model that bends rays most like this one."""
-        pixels = np.moveaxis(np.mgrid[0:1:12j, 0:1:12j], 0, -1).reshape(-1, 2) * camera.size
-        slopes = undistort(pixels[:, None], camera.matrix, np.array(coefficients)).reshape(-1, 2)
-        rays = np.column_stack([slopes, np.ones(len(slopes))])
+        grid = np.moveaxis(np.mgrid[0:1:12j, 0:1:12j], 0, -1).reshape(-1, 2) * camera.size
+        seen = (grid - camera.centre) / camera.focal
+        # Rays that land near the grid, by inverting the radial part; then where exactly they land.
+        radii = np.linspace(0, 1.5 if camera.is_fisheye else 3, 1000)  # angles, or their tangents
+        bent = np.maximum.accumulate(radii * self._bend(radii**2))
+        radius = np.interp(np.hypot(*seen.T), *(own[: bent.argmax() + 1] for own in (bent, radii)))[
+            :, None
+        ]
+        direction = unit(seen)
+        rays = np.column_stack(
+            [direction * (np.tan(radius) if camera.is_fisheye else radius), np.ones(len(seen))]
+        )
+        straight = replace(camera, world_from_camera=np.eye(4), radial=np.zeros(2))
+        pixels = straight.project(rays)[0] + camera.focal * direction * radius * (
+            self._bend(radius**2) - 1
+        )
 
         def trial(values: np.ndarray) -> Camera:
             return replace(
@@ -139,7 +144,7 @@ def _camera_file(path: Path) -> Path:
 
 def read_records(path: Path) -> list[Record]:
     first = _camera_file(path)
-    records = _from_json(first) if first.suffix.lower() == ".json" else _from_colmap(first.parent)
+    records = _from_json(first) if first.suffix.lower() == ".json" else _from_colmap(first)
     for record in records:
         rotation, lens = record.world_from_camera[:3, :3], record.lens
         if record.model not in _PARAMETERS:
@@ -176,6 +181,10 @@ def _from_json(path: Path) -> list[Record]:
 
 
 def _from_entry(entry: dict[str, Any]) -> Record:
+    if terms := entry.get("distortion_params"):
+        if len(terms) != len(_DISTORTION):
+            raise ValueError(f"distortion_params must be {', '.join(_DISTORTION)}")
+        entry = entry | dict(zip(_DISTORTION, terms, strict=True))
     pose = np.eye(4)
     pose[:3] = np.array(entry["transform_matrix"], float).reshape(-1, 4)[[0, 1, 2]]
     pose[:3, :3] /= (
@@ -188,13 +197,23 @@ def _from_entry(entry: dict[str, Any]) -> Record:
         str(entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")),
         {key: float(entry[key]) for key in _NUMBERS if entry.get(key) is not None},
         {name: float(value) for name, value in entry.get("joints", {}).items()},
+        entry["file_path"].replace("\\", "/"),
     )
 
 
-def _from_colmap(folder: Path) -> list[Record]:
-    images = run_child(
-        "orbitwin.motion.sfm.colmap_reader", str(folder.resolve()), list[ColmapImage]
-    )
+def _from_colmap(cameras: Path) -> list[Record]:
+    folder = cameras.parent
+    if cameras.suffix == ".txt":
+        images = read_text_model(folder)
+    else:
+        reader = "orbitwin.motion.sfm.colmap_reader"
+        images = run_child(reader, str(folder.resolve()), list[ColmapImage])
+    for image in images:
+        if len(names := _PARAMETERS.get(image.model, "").split()) not in (0, len(image.parameters)):
+            raise InputError(
+                f"In {cameras}, the {image.model} camera of {image.name} has "
+                f"{len(image.parameters)} parameters, not {len(names)}. Export the model again."
+            )
     return [
         Record(
             image.name.replace("\\", "/"),
