@@ -12,6 +12,7 @@ import numpy as np
 from orbitwin.discovery.saliency import grow, need_points
 from orbitwin.discovery.segment import CloudView, Segmentation
 from orbitwin.errors import ScanError
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import silhouette, splat
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime import progress
@@ -22,7 +23,7 @@ from orbitwin.vision.prompts import Prompts
 
 _MARGIN = 0.4  # of a crop round a thing, as a share of its extent
 _MOST_TAKEN = 0.6  # of the object's points in view; a reading that takes more is the object itself
-_LEAST_FIT = 0.5  # IoU of points, for a view's mask to be of the thing that was clicked
+_LEAST_FIT, _GOOD_FIT = 0.5, 0.85  # IoU of points: a mask is of the thing; and of all of it
 _SIDE, _SLIVER = 960, 9  # pixels: at which masks are subtracted, and the widest rim that is left
 
 
@@ -41,7 +42,7 @@ def exclude_clicked(
         index = footage.keys.frames[min(lacking)].source_index
         raise ScanError(f"Frame {index} has no camera. Click in another frame.")
     views = {
-        frame: CloudView.of(cloud.points, cloud.voxel, cameras[frame], cloud.views.get(frame))
+        frame: _view_cloud(cloud, cameras[frame], frame)
         for frame in sorted({*segmentation.masks, *clicked})
     }
     masks, gone = dict(segmentation.masks), np.zeros(len(cloud.points), bool)
@@ -50,7 +51,7 @@ def exclude_clicked(
         thing = _thing_under(footage, frame, views[frame], place, segmentation.seeds, kept)
         points, things = _follow(footage, views, frame, thing)
         gone |= points
-        masks |= {k: _subtract(masks[k], things[k], views[k]) for k in masks if k in things}
+        masks |= {k: _subtract(masks[k], things[k], views[k]) for k in masks}
     seeds = segmentation.seeds & ~gone
     need_points(seeds.sum())
     return replace(segmentation, masks=masks, votes=segmentation.votes * ~gone, seeds=seeds)
@@ -86,32 +87,39 @@ def _follow(
     footage: Footage, views: dict[int, CloudView], frame: int, thing: Mask
 ) -> tuple[np.ndarray, dict[int, Mask]]:
     """The points [N] of the `thing` that one frame shows, and its masks in all that show it."""
-    first = views[frame]
-    front = first.projection.visible(
-        splat(first.points, first.camera, first.voxel), 3 * first.voxel
-    )
-    front = np.where(np.isnan(first.beyond), front, np.abs(first.beyond) < 2)
-    points = (
-        front & first.projection.in_frame & first.projection.sample(thing.at(first.camera.size))
-    )
-    found = {
-        k: view.segment(footage, k, 1.0 * points, points, _MARGIN)
-        for k, view in progress.track(views.items(), "masks of what is not the object", len(views))
-        if k != frame
+    first, things, ballots = views[frame], {frame: thing}, {frame: views[frame].ballot(thing, None)}
+    start = points = (ballots[frame][0] > 0.5) & (first.beyond < 2)
+
+    def fit(k: int, mask: Mask | None) -> float:
+        return views[k].fit(mask, points, views[k].sides(points)) if mask else 0
+
+    # Nearest first, so that each view has points to be prompted with, and adds some for the next.
+    # The first were prompted with only a part of the thing, and get a second turn.
+    distances = {
+        k: np.linalg.norm(v.camera.position - first.camera.position) for k, v in views.items()
     }
-    things = {
-        k: m
-        for k, m in found.items()
-        if views[k].fit(m, points, views[k].sides(points)) > _LEAST_FIT
-    }
-    things[frame] = thing
-    yes, no = np.sum([views[k].ballot(mask, None) for k, mask in things.items()], 0)
-    points |= grow(first.points, points, yes > np.maximum(no, 0.5), first.voxel)
-    for k in found.keys() - things.keys():
-        view = views[k]
-        shown = view.points[view.sides(points)[0]]
-        things[k] = Mask.of(silhouette(shown, view.camera, view.voxel, 0))
+    order = sorted(views.keys() - {frame}, key=distances.__getitem__)
+    for k in progress.track(2 * order, "masks of what is not the object"):
+        if fit(k, things.get(k)) > _GOOD_FIT:
+            continue
+        mask = views[k].segment(footage, k, 1.0 * points, points, _MARGIN)
+        if fit(k, mask) > max(fit(k, things.get(k)), _LEAST_FIT):
+            things[k], ballots[k] = mask, views[k].ballot(mask, None)
+            yes, no = sum(ballots.values())
+            points = grow(first.points, start, yes > np.maximum(no, 0.5), first.voxel)
+    for k in (k for k in order if fit(k, things.get(k)) <= _LEAST_FIT):
+        shown = first.points[views[k].sides(points)[0]]
+        things[k] = Mask.of(silhouette(shown, views[k].camera, first.voxel, 0))
     return points, things
+
+
+def _view_cloud(cloud: Cloud, camera: Camera, frame: int) -> CloudView:
+    """Where stereo has no depth, the cloud itself tells what is hidden."""
+    view = CloudView.of(cloud.points, cloud.voxel, camera, cloud.views.get(frame))
+    front = view.projection.visible(splat(view.points, view.camera, view.voxel), 3 * view.voxel)
+    return replace(
+        view, beyond=np.where(np.isnan(view.beyond), np.where(front, 0, -np.inf), view.beyond)
+    )
 
 
 def _subtract(mask: Mask, thing: Mask, view: CloudView) -> Mask:
