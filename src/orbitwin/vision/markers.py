@@ -78,7 +78,8 @@ def refine_corners(grey: np.ndarray, corners: np.ndarray, is_white: np.ndarray) 
         middles = np.column_stack([columns, rows]) - 0.5 * np.eye(2)[1 - axis] - count / 2
         edges.append((middles, np.tile(np.eye(2)[axis], (len(rows), 1)), steps[rows, columns]))
     middles, across, signs = map(np.concatenate, zip(*edges, strict=True))
-    offsets, along = np.linspace(-_REACH, _REACH, 13), np.array([-0.2, 0, 0.2])
+    cell_px = np.linalg.norm(corners - np.roll(corners, 1, 0), axis=1).max() / count
+    offsets, along = np.linspace(-_REACH, _REACH, 5 + int(cell_px)), np.array([-0.2, 0, 0.2])
     samples = middles[:, None, None] + offsets[:, None, None] * across[:, None, None]
     samples = samples + along[:, None] * across[:, None, None, ::-1]
     square = (count * (_SQUARE - 0.5)).astype(np.float32)

@@ -68,10 +68,8 @@ class Panel:
             self._events.get()()
             if self._events.empty():
                 self._draw()
-        self._start.visible, self._stop.visible = (
-            not self._rescan.is_running,
-            self._rescan.is_running,
-        )
+        self._stop.visible = self._rescan.is_running
+        self._start.visible = not self._stop.visible
         self._status.content = _paragraphs(self._fault or self._rescan.last_line)
 
     def _load(self) -> Choices:
@@ -101,21 +99,19 @@ class Panel:
             self._status = gui.add_html("")
         self._gizmo = self._server.scene.add_transform_controls(
             f"{ROOT}/up",
-            0.6,
-            active_axes=(True, True, True),
+            0.9,
+            depth_test=False,
             disable_axes=True,
             disable_sliders=True,
-            position=(0, 0, 0.5),
+            wxyz=_tilt_to(self.choices.up).as_quat(scalar_first=True),
+            position=(0, 0, 0.4),
         )
         for register, action in (
             (self._tool.on_update, lambda _: None),
             (scene.frame.on_update, lambda _: None),
             (self._metres.on_update, lambda _: self._set_length()),
             (self._crops.on_update, lambda _: self._toggle_crop()),
-            (
-                self._gizmo.on_update,
-                lambda _: self._set_up(_rotation(self._gizmo).as_matrix()[:, 2]),
-            ),
+            (self._gizmo.on_update, lambda _: self._set_up()),
             (clear.on_click, lambda _: self._clear()),
             (self._start.on_click, lambda _: self._scan_again()),
             (self._stop.on_click, lambda _: self._rescan.stop()),
@@ -143,12 +139,11 @@ class Panel:
         if tool == "Length":
             self._ends = [*self._ends[: len(self._ends) % 2], hit[0]]
             return self._set_length()
-        up = hit[1] if tool == "Top" else -hit[1]
-        self._set_up(up)
-        self._gizmo.wxyz = _tilt_to(up).as_quat(scalar_first=True)
+        self._gizmo.wxyz = _tilt_to(hit[1] if tool == "Top" else -hit[1]).as_quat(scalar_first=True)
+        self._set_up()
 
-    def _set_up(self, up: np.ndarray) -> None:
-        self._change(up=up)
+    def _set_up(self) -> None:
+        self._change(up=Rotation.from_quat(self._gizmo.wxyz, scalar_first=True).apply([0, 0, 1]))
 
     def _set_length(self) -> None:
         ends, metres = np.array(self._ends), float(self._metres.value)
@@ -190,7 +185,7 @@ class Panel:
             self._change(crop=replace(crop, box=box))
 
     def _clear(self) -> None:
-        self._ends, self._crops.value = [], False
+        self._ends, self._crops.value, self._gizmo.wxyz = [], False, (1, 0, 0, 0)
         self._change(clicks=(), up=None, crop=None, length=None)
         self._add_crop_sliders()
 
@@ -204,7 +199,8 @@ class Panel:
 
     def _draw(self) -> None:
         tool, scene = self._tool.value, self._scene
-        self._advice.content = _paragraphs((_ON_MODEL | _ON_FRAMES)[tool])
+        name = scene.frames[scene.key_view]["file_path"] * (tool in _ON_FRAMES)
+        self._advice.content = _paragraphs((_ON_MODEL | _ON_FRAMES)[tool], name)
         self._summary.content = _paragraphs(
             _describe(self.choices),
             *scene.scan.report.get("warnings", []),
@@ -243,10 +239,6 @@ class Panel:
             self._marks.append(
                 api.add_arrows(f"{ROOT}/arrow", arrow[None], _COLOUR, shaft_radius=0.008)
             )
-
-
-def _rotation(handle: Any) -> Rotation:
-    return Rotation.from_quat(handle.wxyz, scalar_first=True)
 
 
 def _tilt_to(up: np.ndarray | None) -> Rotation:
