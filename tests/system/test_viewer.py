@@ -20,7 +20,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from orbitwin.apps.view import serving
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.transforms import look_at
+from orbitwin.geometry.transforms import look_at, unit
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
@@ -118,7 +118,8 @@ def correct_with_the_mouse(page, path):
         return json.loads(path.read_text())
 
     size = np.array([page.locator("canvas").first.bounding_box()[k] for k in ("width", "height")])
-    pose = look_at(0.85 * cabinet.CAMERAS[0].position, np.array([0, 0, 0.3 * 0.8]))
+    middle = 0.8 * np.array([0, 0, 0.35])  # the page's unit is the box's longest side
+    pose = look_at(middle + 0.8 * 1.7 * unit(cabinet.CAMERAS[0].position - middle), middle)
     focal = size[1] / 2 / np.tan(np.radians(75) / 2)  # viser's field of view
     camera = Camera(pose, np.full(2, focal), size / 2, np.zeros(2), size)
     on_lid = np.array([[-0.3, 0, 0.46], [0.3, -0.1, 0.46]])

@@ -105,7 +105,7 @@ def _follow(
         mask = views[k].segment(footage, k, 1.0 * points, points, _MARGIN)
         if fit(k, mask) > max(fit(k, things.get(k)), _LEAST_FIT):
             things[k], ballots[k] = mask, views[k].ballot(mask, None)
-            yes, no = sum(ballots.values())
+            yes, no = np.sum([*ballots.values()], 0)
             points = grow(first.points, start, yes > np.maximum(no, 0.5), first.voxel)
     for k in (k for k in order if fit(k, things.get(k)) <= _LEAST_FIT):
         shown = first.points[views[k].sides(points)[0]]

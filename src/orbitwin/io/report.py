@@ -20,6 +20,7 @@ from orbitwin.geometry.kinematics import MovingPart
 from orbitwin.geometry.transforms import compose
 from orbitwin.io import renders
 from orbitwin.io.links import DENSITY
+from orbitwin.io.part_map import draw_part_maps
 from orbitwin.mesh.model import Model, joint_name, part_name
 from orbitwin.runtime import origins, store
 from orbitwin.runtime.publishing import FORMAT
@@ -83,6 +84,8 @@ class Report:
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
+        maps = draw_part_maps(model, cameras, most_open, _PICTURE_SIDE)
+        self._pictures["maps"] = [_embedded(picture) for picture in maps]
         for view in self._pictures["rows"]:
             camera = _small(cameras[view])
             colour, normals = renders.colour_and_normals(model.in_view(view), camera)

@@ -46,13 +46,13 @@ class Panel:
         self._marks: list[Any] = []
         self._crop_sliders: list[Any] = []
         self._fault = ""
+        self._status: Any = None  # until there are controls
         if scene.cameras:
             scene.face(server.initial_camera)
         try:
             self.choices = self._load()
         except InputError as error:
             server.gui.add_html(_paragraphs(f"{error} Or delete {self._path} to begin anew."))
-            self._status = None
             return
         length = self.choices.length
         self._ends = list(length.ends) if length else []
@@ -91,7 +91,7 @@ class Panel:
             )
             self._advice = gui.add_html("")
             self._metres = gui.add_number("Length (m)", metres, min=0.0, step=1e-4)
-            self._crops = gui.add_checkbox("Crop", bool(self.choices.crop), visible=has_model)
+            self._crops: Any = gui.add_checkbox("Crop", bool(self.choices.crop), visible=has_model)
             self._crop_folder = gui.add_folder(None)
             self._summary = gui.add_html("")
             clear = gui.add_button("Clear choices", color="gray")

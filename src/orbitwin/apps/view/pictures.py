@@ -80,7 +80,7 @@ class Pictures:
                 cv2.circle(picture, centre, 1, _GREEN, -1)
         radius = int(_DOT * size.max()) + 1
         for click in (click for click in clicks if click.source_index == self._index(view)):
-            centre = (click.place * size).astype(int).tolist()
+            centre = (size * click.place).astype(int).tolist()
             cv2.circle(picture, centre, radius, _GREEN if click.is_object else _RED, -1)
             cv2.circle(picture, centre, radius, _WHITE, radius // 4 + 1, cv2.LINE_AA)
         return picture

@@ -24,6 +24,7 @@ from orbitwin.mesh.model import joint_name
 
 ROOT = "/scan"
 _EDGES = [(a, a | bit) for a in range(8) for bit in (1, 2, 4) if not a & bit]
+_MIDDLE, _DISTANCE = np.array([0, 0, 0.35]), 1.7  # of the page's first view, to take in a unit cube
 _FLAT, _FLAT_RAD = 0.02, np.radians(20)  # how far a scanned face strays: of the size, and by angle
 
 
@@ -57,8 +58,11 @@ class Scene:
         return int(self.keys[np.abs(self.keys - self.frame.value).argmin()])
 
     def face(self, camera: Any) -> None:
-        camera.position = 0.85 * self.scale * self.cameras[0].position
-        camera.look_at = (0.0, 0.0, 0.3)
+        """Puts the page's camera on the first frame's side."""
+        camera.position = _MIDDLE + _DISTANCE * unit(
+            self.scale * self.cameras[0].position - _MIDDLE
+        )
+        camera.look_at = _MIDDLE
 
     def advance(self, seconds: float) -> None:
         """Goes on with the playback, at the speed that it was filmed at."""
@@ -134,9 +138,9 @@ class Scene:
         )
 
     def _add_slider(self, index: int, joint: Joint) -> Any:
-        low, high = (
-            round(_shown(joint) * float(end), 4) for end in (joint.values.min(), joint.values.max())
-        )
+        filmed = joint.values.min(), joint.values.max()
+        limits = self.scan.report["joints"][index].get("limits", filmed)
+        low, high = (round(_shown(joint) * float(end), 4) for end in limits)
         label = joint_name(index) + (" (degrees)" if joint.is_hinge else "")
         slider = self._server.gui.add_slider(label, low, high, 0.1 if joint.is_hinge else 1e-4, low)
         slider.on_update(lambda _: self._pose())
