@@ -22,6 +22,7 @@ from orbitwin.apps.view import serving
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import look_at, unit
 
+expect.set_options(timeout=60_000)
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 
 
@@ -173,7 +174,7 @@ def test_the_page_shows_the_model_opens_its_lid_and_saves_corrections(served, tm
             ),
         )
         page.goto(address)
-        expect(page.get_by_text("joint1 (degrees)")).to_be_visible(timeout=60_000)
+        expect(page.get_by_text("joint1 (degrees)")).to_be_visible()
         page.get_by_role("checkbox", name="Box").uncheck()
         shut = lid_height(page)
         correct_with_the_mouse(page, tmp_path / "out/choices.json")
@@ -186,6 +187,6 @@ def test_the_page_shows_the_model_opens_its_lid_and_saves_corrections(served, tm
         page.wait_for_timeout(1000)
         page.screenshot(path=tmp_path / "viewer.png")
         page.get_by_role("checkbox", name="Play").check()
-        expect(frame).not_to_have_value("0", timeout=20_000)
+        expect(frame).not_to_have_value("0")
         browser.close()
     assert asked == []

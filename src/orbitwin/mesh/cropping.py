@@ -9,9 +9,6 @@ from orbitwin.geometry.triangles import Triangles
 
 def crop_mesh(mesh: Triangles, mesh_from_box: np.ndarray, box: Box) -> Triangles:
     """With no faces, if the box holds none of it."""
-    solid = manifold3d.Manifold(
-        manifold3d.Mesh(mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))
-    )
     block = manifold3d.Manifold.cube(box.size).translate(box.low).transform(mesh_from_box[:3])
-    cut = (solid ^ block).to_mesh()
+    cut = (mesh.to_manifold() ^ block).to_mesh()
     return Triangles(np.array(cut.vert_properties, float), np.array(cut.tri_verts, int))
