@@ -34,6 +34,9 @@ class SharedArguments(TypedDict, total=False):
     segmenter: Annotated[
         PathName, Option(SEGMENTER, str, "What finds the object.", "ncut|transformer|PATH")
     ]
+    every_frame: Annotated[
+        bool, Option(False, bool, "Pose and mask all frames, by part.", flag="--every-frame")
+    ]
 
 
 class ScanArguments(SharedArguments, total=False):

@@ -49,6 +49,7 @@ class Options:
     size: float | None  # metres
     marker_size: float | None  # metres
     segmenter: str  # a name, or a path
+    every_frame: bool
     record: dict[str, Any]  # what the user gave, for the report: with no path
 
     @property
@@ -116,6 +117,7 @@ def check_options(source: Source, given: ScanArguments) -> Options:
         size,
         marker_size,
         shared["segmenter"],
+        shared["every_frame"],
         record,
     )
 
@@ -127,6 +129,8 @@ def check_shared(given: SharedArguments) -> dict[str, Any]:
         raise InputError(f"The number of parts must be auto, or from 1 to {MAX_PARTS}.")
     if not 0 <= given["seed"] < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}.")
+    if given["every_frame"] and until:
+        raise InputError("--every-frame needs the finished model. Leave out --until.")
     return {
         "parts": parts if parts == "auto" else int(parts),
         "quality": choice(Quality, given["quality"]).value,
@@ -134,6 +138,7 @@ def check_shared(given: SharedArguments) -> dict[str, Any]:
         "device": choice(Device, given["device"]).value,
         "seed": int(given["seed"]),
         "segmenter": _check_segmenter(given["segmenter"]),
+        "every_frame": bool(given["every_frame"]),
     }
 
 

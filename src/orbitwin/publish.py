@@ -8,9 +8,10 @@ import numpy as np
 
 from orbitwin.corrections import by_source_index, note_unheeded
 from orbitwin.discovery.located import locate
+from orbitwin.every_frame import add_every_frame
 from orbitwin.geometry import orbit
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.geometry.transforms import scale_of
+from orbitwin.geometry.transforms import scale_of, transform_points
 from orbitwin.io.nerfstudio import write_transforms
 from orbitwin.io.report import Report
 from orbitwin.io.results import write_cloud, write_results
@@ -103,3 +104,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     limits = write_results(model, frames, trajectory.cameras, out)
     for described, pair in zip(report.facts["joints"], limits, strict=True):
         described["limits"] = list(pair)
+    if options.every_frame:
+        still = transform_points(move, found.scene_points[: None if trajectory.stands else 0])
+        source = located.footage.source
+        add_every_frame(source, model, frames, trajectory.cameras, still, report, out)

@@ -1,11 +1,15 @@
 """One whole scan of a chest whose lid opens, read back by MuJoCo."""
 
 import json
+import shutil
 
 import mujoco
 import numpy as np
 import pytest
 import trimesh
+
+import orbitwin
+from orbitwin.apps.synthetic import film
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +96,17 @@ def test_the_lid_sweeps_without_sinking_into_the_base(chest_out):
 
     assert max(map(penetration, np.linspace(*model.joint("joint1").range, 50))) == 0
     assert penetration(-0.3) > 0.01
+
+
+def test_every_frame_is_as_exact_as_the_key_frames(chest_out, chest, tmp_path):
+    (video,), out = chest_out.parent.glob("*.mp4"), shutil.copytree(chest_out, tmp_path / "out")
+    result = orbitwin.scan(video, out, quality="preview", size=0.3, every_frame=True)
+    assert [frame.source_index for frame in result.frames] == list(range(len(chest[1])))
+    assert result.model.read_bytes() == (chest_out / "object.glb").read_bytes()
+    assert np.degrees(np.std(result.joints[0].values - chest[0].joints[0].values)) < 2
+    overlaps = {True: [], False: []}
+    for k, frame in list(enumerate(result.frames))[::5]:
+        true, parts = film.shoot(chest[0], chest[1][k], k).mask, frame.read_part_mask()
+        assert np.unique(parts).tolist() == [0, 1, 2]
+        overlaps[frame.is_key].append((true & frame.read_mask()).sum() / (true | (parts > 0)).sum())
+    assert np.mean(overlaps[False]) > np.mean(overlaps[True]) - 0.01

@@ -102,8 +102,7 @@ def write_pictures(scan: ScanFolder, folder: Path) -> list[Picture]:
                 np.asarray(fitted), lookup, None, cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE
             )
             pixels = pixels if target is image else (pixels > 127) * np.uint8(255)
-            with store.replacing(folder / target) as partial:
-                Image.fromarray(pixels).save(partial, quality=96, subsampling=0)
+            nerfstudio.write_picture(pixels, folder / target)
         pose = cameras[view].world_from_camera @ pinhole.world_from_camera
         return Picture(view, replace(pinhole, world_from_camera=pose), image, *mask or [None])
 

@@ -71,12 +71,17 @@ def _intrinsics(camera: Camera) -> dict[str, Any]:
     return dict(zip(names.split(), values, strict=True))
 
 
+def write_picture(pixels: np.ndarray, path: Path) -> None:
+    """A PNG, or a JPEG as good as a key frame's."""
+    with store.replacing(path) as partial:
+        Image.fromarray(pixels).save(partial, quality=96, subsampling=0)
+
+
 def write_masks(
     model: Model, frames: Sequence[Frame], cameras: Sequence[Camera], out: Path
 ) -> None:
     def write(view: int) -> None:
-        with store.replacing(out / frames[view].mask_path) as partial:
-            Image.fromarray(model.mask(view, cameras[view]) * np.uint8(255)).save(partial)
+        write_picture(model.mask(view, cameras[view]) * np.uint8(255), out / frames[view].mask_path)
 
     for _ in progress.track(in_parallel(write, range(len(frames))), "masks", len(frames)):
         pass
