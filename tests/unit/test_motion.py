@@ -15,6 +15,7 @@ from orbitwin.mesh.extraction import mesh_parts
 from orbitwin.mesh.model import Model
 from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.motion import bundle
+from orbitwin.motion.joints.carried import follow_carried
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
 from orbitwin.motion.tracks import TrackedView, in_space
@@ -38,7 +39,11 @@ FLOOR = Shape((0, 0, 0), (0.6, 0.6, 0), 0, GREY)
 NEIGHBOUR = Shape((0.7, 0, 0.2), (0.1, 0.1, 0.2), 0, GREY)
 
 
-def tracks_of(stage, rng, noise=0.25, strays=0.1):
+def tracks_of(stage, rng, strays=0.1):
+    return in_space(tracked_views(stage, rng, strays), CAMERAS)[0]
+
+
+def tracked_views(stage, rng, strays=0.1, noise=0.25):
     """The stage's shapes take turns to get a track."""
     poses, shapes, rows = world_from_parts(stage.joints, VIEWS), stage.shapes, []
     for name in range(1500):
@@ -52,7 +57,7 @@ def tracks_of(stage, rng, noise=0.25, strays=0.1):
             rows.append((view, name, *(pixel + drift * (view - first)) / (800, 600)))
     table = np.array(rows)
     seen = [table[table[:, 0] == view] for view in range(VIEWS)]
-    return in_space([TrackedView(rows[:, 1].astype(int), rows[:, 2:]) for rows in seen], CAMERAS)[0]
+    return [TrackedView(rows[:, 1].astype(int), rows[:, 2:]) for rows in seen]
 
 
 def with_drawer():
@@ -92,6 +97,38 @@ def test_the_tree_the_axes_and_the_motion_are_recovered(stage, rng):
 
 def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
     assert find_joints(tracks_of(robot, rng, strays=0.4), BOX, None, 0) == []
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [scenes.chest_on_table(VIEWS), scenes.arm_on_table(VIEWS), with_drawer()],
+    ids=["lid", "arm", "drawer"],
+)
+def test_a_carried_objects_joints_are_found_with_no_camera_given(stage, rng):
+    found = follow_carried(tracked_views(stage, rng), CAMERAS[0], True, None, 0).trajectory
+    assert len(found.cameras) == VIEWS
+    assert sorted(j.kind for j in found.joints) == [j.kind for j in stage.joints]
+    for true in stage.joints:  # any part may be the root, and the scale is free
+        assert max(abs(np.corrcoef(j.values, true.values)[0, 1]) for j in found.joints) > 0.999
+        if true.is_hinge:
+            assert min(abs(np.ptp(j.values) - np.ptp(true.values)) for j in found.joints) < 0.02
+
+
+def test_a_carried_rigid_object_gets_no_joint_and_its_focal_length(robot, rng):
+    lens = replace(CAMERAS[0], focal=1.2 * CAMERAS[0].focal)
+    found = follow_carried(tracked_views(robot, rng, 0.25), lens, False, None, 0).trajectory
+    assert found.joints == []
+    assert found.cameras[0].focal == pytest.approx(CAMERAS[0].focal, rel=0.02)
+
+
+def test_views_beyond_where_a_moving_part_was_lost_are_left_out(rng):
+    stage = scenes.chest_on_table(VIEWS)
+    tracked = tracked_views(stage, rng)
+    for view in range(33, VIEWS):
+        on_base = tracked[view].names % len(stage.shapes) != len(stage.shapes) - 1
+        tracked[view] = TrackedView(tracked[view].names[on_base], tracked[view].places[on_base])
+    found = follow_carried(tracked, CAMERAS[0], True, None, 0).trajectory
+    assert found.frames.tolist() == list(range(33))
 
 
 def moved_whole(is_hinge):
