@@ -170,7 +170,12 @@ def segment_object(
     if not (masks or prompts.any):
         # The cut may give a wing or a wheel to the background. SAM is offered them too.
         rng, above = np.random.default_rng(seed), is_dense(cloud)
-        if support := find_support(cloud.points, seeds, trajectory.cameras, cloud.voxel, rng):
+        # SAM may have taken in the ground itself, which the cut leaves out.
+        supports = (
+            find_support(cloud.points, on_object, trajectory.cameras, cloud.voxel, rng)
+            for on_object in (seeds, saliency.weights > 0)
+        )
+        if support := next(filter(None, supports), None):
             above &= support.clears(cloud.points, seeds, cloud.voxel)
         attached = grow(cloud.points, seeds, above, cloud.voxel)
         if support:
