@@ -80,6 +80,17 @@ def test_in_mujoco_a_part_stays_where_it_is_left_and_moves_when_pushed(folder, f
         assert run(joint, 0, push) == pytest.approx(alone, abs=0.05)
 
 
+def test_a_lid_slammed_on_a_fixed_base_opens_again(cabinet_out):
+    spec = mujoco.MjSpec.from_file(str(cabinet_out / "object.xml"))
+    spec.delete(spec.joint("root"))
+    model = spec.compile()
+    data, lid = mujoco.MjData(model), model.joint("joint1")
+    for torque, limit in (300, 1), (-300, 0), (100, 1):
+        data.joint("joint1").qfrc_applied = torque
+        mujoco.mj_step(model, data, 500)
+        assert data.joint("joint1").qpos[0] == pytest.approx(lid.range[limit], abs=0.01)
+
+
 def test_in_pybullet_no_part_jams_even_with_every_contact_on(folder):
     bullet = pytest.importorskip("pybullet")
     bullet.connect(bullet.DIRECT)

@@ -20,7 +20,8 @@ _SKIN_M = 0.007  # a scan cannot look inside, and what is thicker than a board i
 _GRAVITY = np.array([0, 0, -9.81])  # m/s^2
 _HOLD = 1.5  # friction, of the most that gravity does to the joint of an upright object
 _DRAG = 0.2  # and of the most that it could do; so that a door or a drawer does not glide
-_DAMPING = 1.0  # per second
+_GLIDE_S = 1.0  # for the whole range, at the speed where damping is as strong as friction
+_MOST_DAMPING = 60.0  # per second; PyBullet applies it explicitly, at 240 Hz
 _LEAST_EFFORT = 100.0  # N or Nm
 _COARSE_TRIANGLES = 3000
 
@@ -67,7 +68,9 @@ class Dynamics:
 
     @property
     def damping(self) -> float:
-        return _DAMPING * self.inertia
+        """Against slams: they drive thin parts through a soft limit and into each other."""
+        speed = (self.limits[1] - self.limits[0]) / _GLIDE_S
+        return self.friction / max(speed, self.friction / (_MOST_DAMPING * self.inertia))
 
 
 def simplify_parts(asset: Asset) -> list[Triangles]:

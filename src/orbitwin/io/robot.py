@@ -29,6 +29,7 @@ from orbitwin.runtime.threads import in_parallel
 _VELOCITY = 10  # URDF demands a limit; a video cannot tell
 _SERVO_RAD_S = 150.0  # natural frequency: stiff against friction, stable at MuJoCo's 2 ms step
 _SERVO_LAG_S = 0.2  # so that a jump of the target does not slam a lid
+_HARD_STOP = 0.004, 1  # two steps, the least that MuJoCo allows; with its default, limits give
 _NO_CREEP = 0.9999, 0.9999, 0.001, 0.5, 2  # MuJoCo's softer default lets a lid sink by 3 degrees/s
 
 
@@ -166,7 +167,11 @@ def _describe_mjcf(robot: _Robot) -> Element:
             damping=dynamics.damping,
             frictionloss=dynamics.friction,
             solimpfriction=_NO_CREEP,
+            solreflimit=_HARD_STOP,
         )
+        # As MuJoCo has it for a free base. A part slammed past its limit would wedge itself.
+        pair = {"body1": robot.link_name(joint.parent), "body2": robot.link_name(part)}
+        _add(_add(root, "contact"), "exclude", **pair)
         if options.actuators:
             _add(
                 _add(root, "actuator"),
