@@ -29,7 +29,7 @@ try:
 except ImportError:
     Usd = None
 
-_CODES_PER_SECOND = 30
+_CODES_PER_SECOND = 24  # Blender plays at that rate, whatever the file says
 _SLIP = 1e-4  # of a joint's range a second: the speed at which its brake has its whole force
 
 
