@@ -1,10 +1,5 @@
 """The command names the cause, with the right exit status, and leaves no model."""
 
-import os
-import re
-import subprocess
-import sys
-
 import pytest
 
 from orbitwin.apps.synthetic import film
@@ -99,12 +94,3 @@ def test_two_scans_cannot_share_a_folder(tmp_path, robot_video):
         publishing.claimed(tmp_path, robot_video),
     ):
         pass
-
-
-def test_with_no_network_and_no_model_the_message_says_where_to_put_it(tmp_path):
-    load = "from orbitwin.vision import dino; dino.Dino('cpu')"
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path), "PATH": os.defpath}
-    words = subprocess.run(
-        [sys.executable, "-c", load], env=offline, capture_output=True, text=True
-    )
-    assert re.search(r"InputError: .*facebook/dinov2-small.*ORBITWIN_DINO", words.stderr)

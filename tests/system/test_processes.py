@@ -1,5 +1,6 @@
-"""Child processes that crash, and kernels that another process compiled."""
+"""Child processes that crash or are forked, and kernels that another process compiled."""
 
+import multiprocessing
 import os
 import shutil
 import subprocess
@@ -9,6 +10,7 @@ import pytest
 
 import orbitwin
 from orbitwin.motion.sfm.records import read_records
+from orbitwin.runtime.threads import WORKERS, in_parallel
 
 CRASHES = {
     "raise ImportError('libgomp.so.1 is missing')": "libgomp.so.1 is missing",
@@ -89,3 +91,24 @@ def test_a_cached_kernel_follows_edits_in_other_files_and_survives_a_copy(tmp_pa
     assert run(copy, PIECE.replace("2, 100", "3, 100")) == "115 compiled"
     assert run(copy, PIECE.replace("2, 100", "2, 200")) == "210 compiled"
     assert run(copy, PIECE.replace("GAIN * x", "GAIN + x")) == "107 compiled"
+
+
+def test_a_kernel_runs_where_no_folder_can_hold_its_cache(tmp_path):
+    (tmp_path / "piece.py").write_text(PIECE)
+    (tmp_path / "kernel.py").write_text(KERNEL)
+    (blocked := tmp_path / "__pycache__").touch()  # permissions would not stop root
+    homes = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocked))
+    command = [sys.executable, "-B", "-c", "import kernel"]
+    said = subprocess.check_output(command, cwd=tmp_path, env=os.environ | homes, text=True)
+    assert said.strip() == "110 compiled"
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_has_threads_to_work_on():
+    list(in_parallel(abs, range(100 * WORKERS)))
+    work = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(sum(in_parallel(abs, [-3, 4]))), daemon=True
+    )
+    work.start()
+    work.join(60)
+    assert work.exitcode == 7

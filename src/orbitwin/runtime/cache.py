@@ -34,7 +34,7 @@ class Cache:
         path = self.folder / f"{name}.npz"
         with suppress(Exception):  # a damaged file can fail in any way
             if is_whole(value := store.load(path, kind, key)):
-                progress.say(f"{name}: kept from the last run")
+                progress.begin(name, " kept from the last run")
                 self.seconds.setdefault(name, 0.0)
                 return value
         path.unlink(missing_ok=True)
@@ -45,7 +45,7 @@ class Cache:
     @contextmanager
     def timed(self, name: str) -> Iterator[None]:
         """Stages that run inside this one count their own time."""
-        progress.say(f"{name}:")
+        progress.begin(name)
         began = time.perf_counter() - sum(self.seconds.values())
         yield
         spent = time.perf_counter() - sum(self.seconds.values()) - began

@@ -8,16 +8,42 @@ import hashlib
 import inspect
 import types
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numba.core.caching import FunctionCache
+from numba.core.caching import FunctionCache, NullCache
+
+from orbitwin.runtime import progress
+
+
+def cache_on_disk(compiled: Any) -> None:
+    try:
+        compiled._cache = KernelCache(compiled)
+    except RuntimeError:  # Numba can write to none of its folders
+        compiled._cache = _NoCache()
+
+
+class _NoCache(NullCache):
+    def load_overload(self, sig: Any, target_context: Any) -> None:
+        progress.say_once(
+            "  compiling kernels; set NUMBA_CACHE_DIR to a writable folder to keep them"
+        )
 
 
 class KernelCache(FunctionCache):
     def __init__(self, compiled: Any) -> None:
         super().__init__(compiled.py_func)
         self._compiled = compiled
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        if (loaded := super().load_overload(sig, target_context)) is None:
+            progress.say_once("  compiling kernels as they are needed; later scans reuse them")
+        return loaded
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):  # a full disk costs only the next compilation
+            super().save_overload(sig, data)
 
     def _index_key(self, signature: Any, codegen: Any) -> tuple[Any, ...]:
         digest = hashlib.sha256("\0".join(_describe(self._compiled, set())).encode()).hexdigest()

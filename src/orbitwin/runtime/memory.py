@@ -1,5 +1,6 @@
 """Peak memory of this process and its children, the same way on every system."""
 
+import itertools
 import threading
 from contextlib import suppress
 from types import TracebackType
@@ -7,6 +8,7 @@ from types import TracebackType
 import psutil
 
 _SECONDS_BETWEEN_LOOKS = 0.2
+_LOOKS_PER_LISTING = 5  # listing the children reads the whole process table, and holds the GIL
 
 
 class PeakMemory:
@@ -26,9 +28,13 @@ class PeakMemory:
         self._thread.join()
 
     def _watch(self) -> None:
-        own = psutil.Process()
-        while not self._stop.is_set():
+        own, children = psutil.Process(), []
+        for look in itertools.count():
             with suppress(psutil.Error):  # a child may end while it is being measured
-                used = sum(process.memory_info().rss for process in [own, *own.children()])
+                if look % _LOOKS_PER_LISTING == 0:
+                    children = own.children(recursive=True)  # Windows puts a launcher in between
+                children = [child for child in children if child.is_running()]
+                used = sum(process.memory_info().rss for process in [own, *children])
                 self.megabytes = max(self.megabytes, used // 2**20)
-            self._stop.wait(_SECONDS_BETWEEN_LOOKS)
+            if self._stop.wait(_SECONDS_BETWEEN_LOOKS):
+                return

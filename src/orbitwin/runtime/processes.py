@@ -29,13 +29,20 @@ _THREAD_LIMITS = (
 
 def run_child(module: str, request: object, kind: type[Value]) -> Value:
     """The child's result. Raises its InputError, or a CrashError if it ends in any other way."""
-    with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
+    with tempfile.TemporaryDirectory(prefix="orbitwin-", ignore_cleanup_errors=True) as name:
         work, command = Path(name), [sys.executable, "-m", module]
         store.save(work / _REQUEST, request)
         with (
             (work / "log").open("wb") as log,
             subprocess.Popen(
-                command, cwd=work, stdout=subprocess.PIPE, stderr=log, text=True, errors="replace"
+                command,
+                cwd=work,
+                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # see `threads.serial_blas`
+                stdin=subprocess.DEVNULL,  # on Windows, a pipe that the parent reads would block it
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
+                errors="replace",
             ) as child,
         ):
             try:

@@ -2,17 +2,25 @@
 
 Kernels release the GIL and run on Python's own threads. Numba's parallel loops would bring a second
 OpenMP runtime into PyTorch's process, and take several times as long to compile.
+
+A thread that spins while it waits takes the core that its partner needs, once other programs run
+too. OpenMP and OpenBLAS both do so by default, which made them 10 to 80 times as slow.
 """
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
+import loky
 import numba
 import numpy as np
+from threadpoolctl import threadpool_limits
 
-from orbitwin.runtime.jit import KernelCache
+from orbitwin.runtime.jit import cache_on_disk
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -21,9 +29,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # Kernels mix single floats with Python's own, which NumPy's type hints would not allow.
 f32: Any = np.float32
 
-_CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-WORKERS = max(int(os.environ.get("ORBITWIN_THREADS", _CORES)), 1)
-_POOL = ThreadPoolExecutor(WORKERS, thread_name_prefix="orbitwin")
+# OpenMP reads it when it is loaded: with PyTorch, or in a child process.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# loky's count follows a container's quota, where the system's gives all of the host's cores.
+WORKERS = max(int(os.environ.get("ORBITWIN_THREADS") or loky.cpu_count()), 1)
 # All of fast maths but the promise that no value is infinite or NaN.
 _FAST_MATHS = {"nsz", "arcp", "contract", "afn", "reassoc"}
 
@@ -32,7 +41,7 @@ def kernel(function: Function) -> Function:
     """Compile to machine code, cached on disk."""
     compiled: Any = numba.njit(nogil=True, fastmath=_FAST_MATHS, error_model="numpy")(function)
     if compiled is not function:  # which it is with NUMBA_DISABLE_JIT
-        compiled._cache = KernelCache(compiled)
+        cache_on_disk(compiled)
     return cast(Function, compiled)
 
 
@@ -43,7 +52,19 @@ def inlined(function: Function) -> Function:
 
 def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Results in the order of the items. `work` must not wait on the pool itself."""
-    return _POOL.map(work, items)
+    context = copy_context()  # it holds where progress is shown
+    return _pool(os.getpid()).map(lambda item: context.copy().run(work, item), items)
+
+
+@functools.cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked child has its parent's pool but none of its threads."""
+    return ThreadPoolExecutor(WORKERS, thread_name_prefix="orbitwin")
+
+
+def serial_blas() -> AbstractContextManager[Any]:
+    """OpenBLAS cannot be told to sleep within a call, and the pool keeps the cores busy anyway."""
+    return threadpool_limits(1, user_api="blas")
 
 
 def in_background(work: Callable[[], Result]) -> Future[Result]:

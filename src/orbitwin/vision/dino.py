@@ -7,6 +7,7 @@ from transformers import Dinov2Model
 
 from orbitwin.vision.features import Patches
 from orbitwin.vision.networks import as_input, load_network
+from orbitwin.vision.weights import DINO
 
 _PATCH = 14  # pixels
 _PATCHES = 32 * 24
@@ -14,8 +15,7 @@ _PATCHES = 32 * 24
 
 class Dino:
     def __init__(self, device: str) -> None:
-        name = "facebook/dinov2-small"
-        self._network = load_network(Dinov2Model.from_pretrained, name, "ORBITWIN_DINO", device)
+        self._network = load_network(Dinov2Model, DINO, device)
 
     def describe(self, image: np.ndarray) -> Patches:
         scale = np.sqrt(_PATCHES / (image.shape[0] * image.shape[1]))

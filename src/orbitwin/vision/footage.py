@@ -16,6 +16,7 @@ from orbitwin.runtime.threads import in_background
 from orbitwin.settings import Device
 from orbitwin.vision.features import Patches
 from orbitwin.vision.masks import Promptable
+from orbitwin.vision.weights import DINO, SAM
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Networks:
     def prefetch(self) -> None:
         """PyTorch and the weights take seconds to load, which can pass while cameras are solved."""
         if self.are_needed:
+            for weights in DINO, SAM:
+                weights.fetch()  # to refuse now, not after the cameras
             _ = self.loading
 
     @cached_property

@@ -6,10 +6,11 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from transformers import Sam2Config, Sam2Model
+from transformers import Sam2Model
 
 from orbitwin.vision.masks import SURE, Mask
 from orbitwin.vision.networks import as_input, load_network
+from orbitwin.vision.weights import SAM
 
 _SIDE = 512  # pixels; it was trained at 1,024, which takes five times as long
 
@@ -43,7 +44,7 @@ class Encoded:
 
 class Sam:
     def __init__(self, device: str) -> None:
-        self._network = load_network(_load, "facebook/sam2.1-hiera-tiny", "ORBITWIN_SAM", device)
+        self._network = load_network(Sam2Model, SAM, device, _shrink)
 
     def encode(self, image: np.ndarray, window: np.ndarray) -> Encoded:
         """`window` [2, 2] has the crop's corners, as shares of the picture's size."""
@@ -58,8 +59,6 @@ class Sam:
         return Encoded(self._network, embeddings, np.array([low, high]) / size)
 
 
-def _load(source: str) -> Sam2Model:
-    config: Any = Sam2Config.from_pretrained(source)
+def _shrink(config: Any) -> None:
     config.vision_config.backbone_feature_sizes = [[_SIDE // step] * 2 for step in (4, 8, 16)]
     config.prompt_encoder_config.image_size = _SIDE
-    return Sam2Model.from_pretrained(source, config=config)
