@@ -6,18 +6,21 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/orbitwin demo -o runs/demo
 
-quick: .venv/installed
+quick: .venv/installed-dev
 	$(BIN)/pytest tests/unit
 
-test: .venv/installed
+test: .venv/installed-dev
 	$(BIN)/pytest
 
-lint: .venv/installed
+lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 .venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(PYTHON) install.py
 	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt
+	$(PYTHON) install.py dev
+	touch $@ .venv/installed
