@@ -142,6 +142,9 @@ def batch(
         Path, typer.Argument(metavar="DIR", help="Holds videos and folders of photos.")
     ],
     out: Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier batch's.")],
+    by_folder: Annotated[
+        bool, typer.Option("--by-folder", help="All that a folder in DIR holds is one capture.")
+    ] = False,
     cpus: Annotated[int, typer.Option(help="Cores for each scan.")] = 2,
     timeout: Annotated[float, typer.Option(help="Seconds after which a scan is stopped.")] = 3600,
     ray: Annotated[
@@ -155,6 +158,7 @@ def batch(
     outcomes = orbitwin.batch(
         folder,
         out,
+        by_folder=by_folder,
         cpus=cpus,
         timeout=timeout,
         ray=ray,
@@ -206,6 +210,9 @@ def evaluate(
         outs, mesh=mesh, masks=masks, box=box, urdf=urdf, cameras=cameras, up=up
     )
     typer.echo(json.dumps(scores, indent=1))
+    for row in scores["scans"]:
+        if "error" in row:
+            typer.echo(f"Warning: {row['name']} is not scored. {row['error']}", err=True)
 
 
 def _announce(result: "orbitwin.ScanResult") -> None:

@@ -3,10 +3,13 @@
 import contextlib
 import json
 import shutil
+import signal
 import socket
+import threading
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 import pytest
@@ -15,6 +18,7 @@ from ray.cluster_utils import Cluster
 
 import orbitwin
 from orbitwin.apps.batch.captures import find_captures
+from orbitwin.apps.batch.task import Task
 
 
 def collection(tmp_path, clip, *names):
@@ -64,7 +68,10 @@ def test_which_files_and_folders_are_captures(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "c/loop").symlink_to(tmp_path)
-    assert list(find_captures(tmp_path)) == ["a.MOV", "a.mp4", "b", "c/video", "d/photos", "e"]
+    (tmp_path / "f.zip").touch()
+    (tmp_path / "nothing").mkdir()
+    assert " ".join(find_captures(tmp_path)) == "a.MOV a.mp4 b c/video d/photos e f"
+    assert " ".join(find_captures(tmp_path, by_folder=True)) == "a.MOV a.mp4 b c d e f"
 
 
 def test_failures_do_not_stop_the_rest_and_a_rerun_does_only_what_is_missing(
@@ -91,6 +98,7 @@ def test_failures_do_not_stop_the_rest_and_a_rerun_does_only_what_is_missing(
         "timed out",
     ]
     assert "is empty" in outcomes[1].message
+    assert str(tmp_path) not in (out / "summary.jsonl").read_text()
     (folder / "empty.mp4").unlink()
     (status, words), started = watched(
         lambda: command("batch", folder, "-o", out, "--until", "frames", "--cpus", 1),
@@ -127,6 +135,50 @@ def test_a_refusal_leaves_the_model_and_a_success_moves_it_to_previous(tmp_path,
     assert (out / "scans/a/previous/object.glb").read_bytes() == model
 
 
+def test_a_folder_of_clips_is_one_scan_and_a_deleted_report_is_made_again(tmp_path, clip):
+    folder, out = collection(tmp_path, clip, "1", "2").rename(tmp_path / "toy"), tmp_path / "out"
+    (tmp_path / "in").mkdir()
+    folder.rename(tmp_path / "in/toy")
+    for _ in range(2):
+        (outcome,) = orbitwin.batch(tmp_path / "in", out, by_folder=True, until="frames")
+        assert (outcome.name, outcome.status, outcome.kept) == ("toy", "stopped", False)
+        assert len(json.loads((out / "scans/toy/report.json").read_text())["clips"]) == 2
+        (out / "scans/toy/report.html").unlink()
+
+
+def test_an_interrupted_call_leaves_no_scan_running(tmp_path, clip):
+    scans = []
+
+    def interrupt():
+        while not scans:
+            scans.extend(p for p in psutil.Process().children() if p.pid not in earlier)
+            time.sleep(0.03)
+        time.sleep(0.3)  # so that it has become the worker
+        scans[0].suspend()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+    earlier = {process.pid for process in psutil.Process().children()}
+    threading.Thread(target=interrupt, daemon=True).start()
+    with pytest.raises(KeyboardInterrupt):
+        orbitwin.batch(collection(tmp_path, clip, *"abc"), tmp_path / "out", until="frames")
+    assert {process.pid for process in psutil.Process().children()} <= earlier
+
+
+@pytest.mark.parametrize(
+    ("message", "shown"),
+    [
+        ("/my data/in/a b.mp4 is empty.", "a b.mp4 is empty."),
+        ("No such file: '/my data/out/a b/images/1.jpg'.", "No such file: 'a b/images/1.jpg'."),
+        ("Failed (/home/me/lib/x.so: bad).", "Failed (x.so: bad)."),
+        ("Denied: 'C:\\\\Users\\\\me\\\\x.bin'", "Denied: 'x.bin'"),
+        ("Film 3/4 of it, and/or 1 / 2.", "Film 3/4 of it, and/or 1 / 2."),
+    ],
+)
+def test_a_message_loses_its_absolute_paths(message, shown):
+    task = Task("a b", Path("/my data/in/a b.mp4"), Path("/my data/out/a b"), {}, 1, 1)
+    assert task.outcome("crashed", message).message == shown
+
+
 def test_a_batch_leaves_other_folders_alone(tmp_path, clip):
     folder = collection(tmp_path, clip, "a")
     (tmp_path / "out").mkdir()
@@ -146,7 +198,9 @@ def cluster():
     nodes.shutdown()
 
 
-def test_on_ray_every_capture_is_finished_once_though_a_worker_is_killed(tmp_path, clip, cluster):
+def test_on_ray_every_capture_is_finished_once_though_a_worker_is_killed(
+    tmp_path, clip, cluster, monkeypatch
+):
     folder, out, raylets = collection(tmp_path, clip, *"abcd"), tmp_path / "out", set()
 
     def kill_the_worker_of_b(name, process, count):
@@ -166,6 +220,9 @@ def test_on_ray_every_capture_is_finished_once_though_a_worker_is_killed(tmp_pat
     assert len((out / "summary.jsonl").read_text().splitlines()) == 4
     with pytest.raises(orbitwin.InputError, match="No node"):
         orbitwin.batch(folder, tmp_path / "more", cpus=1, gpus=1, ray=cluster.address)
+    monkeypatch.setattr("ray.__version__", "1.0.0")
+    with pytest.raises(orbitwin.InputError, match=r"1\.0\.0.*same versions"):
+        orbitwin.batch(folder, tmp_path / "more", cpus=1, ray=cluster.address)
 
 
 def test_an_address_with_no_cluster_is_refused(tmp_path, clip):

@@ -1,5 +1,7 @@
 """Cases whose answers are known in closed form."""
 
+import shutil
+
 import numpy as np
 import pytest
 import trimesh
@@ -111,3 +113,23 @@ def test_a_scan_agrees_with_its_own_files(cabinet_out):
     for joint in row["joints"]:
         assert joint["true"] == joint["found"]
         assert max(joint["axis_deg"], joint.get("pivot", 0), joint["motion_rmse"]) < 1e-5
+
+
+def test_broken_and_stray_folders_do_not_stop_the_others(cabinet_out, tmp_path, command):
+    scans = tmp_path / "scans"
+    for name in "good", "no_truth":
+        shutil.copytree(cabinet_out, scans / name)
+    (scans / "crashed/.orbitwin").mkdir(parents=True)
+    (scans / "crashed/.orbitwin/orbitwin.lock").touch()
+    (scans / "notes.txt").touch()
+    shutil.copy(cabinet_out / "report.json", tmp_path / "good.json")
+    scores = orbitwin.evaluate(iter(sorted(scans.iterdir())), box=tmp_path / "{name}.json")
+    assert [(row["status"], "error" in row) for row in scores["scans"]] == [
+        ("unfinished", True),
+        ("done", False),
+        ("done", True),
+        ("no scan", True),
+    ]
+    assert scores["summary"] == pytest.approx({"box_iou": 1, "ap@0.5": 0.5, "ap@0.7": 0.5})
+    status, words = command("evaluate", scans / "no_truth", "--box", tmp_path / "{name}.json")
+    assert (status, "no_truth.json does not exist" in words) == (2, True)

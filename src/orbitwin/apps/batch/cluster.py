@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from urllib.parse import urlsplit
 
 from orbitwin.apps.batch.task import Outcome, Task
@@ -23,11 +23,15 @@ def _run(task: Task) -> Outcome:
     return outcome
 
 
-def on_ray(tasks: Sequence[Task], address: str, gpus: float, retries: int) -> Iterator[Outcome]:
+def on_ray(
+    tasks: Sequence[Task], address: str, gpus: float, retries: int
+) -> Generator[Outcome, None, None]:
     try:
         import ray
     except ImportError:
         raise InputError('--ray needs Ray. In a checkout, run: pip install ".[ray]"') from None
+    if ray.is_initialized():
+        raise InputError("This program is connected to Ray already. Call ray.shutdown() first.")
     try:
         # Ray itself would go on trying for many minutes.
         if (place := urlsplit(address if "//" in address else f"//{address}")).port:
@@ -36,6 +40,12 @@ def on_ray(tasks: Sequence[Task], address: str, gpus: float, retries: int) -> It
     except (OSError, ValueError) as error:
         raise InputError(
             f"No Ray cluster answers at {address} ({error}). Start one with `ray start`."
+        ) from None
+    except RuntimeError as error:
+        ray.shutdown()
+        raise InputError(
+            f"The Ray cluster at {address} cannot be joined ({' '.join(str(error).split())}). "
+            "It needs the same versions of Ray and Python here as on its nodes."
         ) from None
     try:
         cpus, nodes = tasks[0].threads, [node["Resources"] for node in ray.nodes() if node["Alive"]]
@@ -53,6 +63,6 @@ def on_ray(tasks: Sequence[Task], address: str, gpus: float, retries: int) -> It
             try:
                 yield ray.get(finished)
             except ray.exceptions.RayError as error:
-                yield Outcome(task.name, "crashed", str(getattr(error, "cause", error)))
+                yield task.outcome("crashed", str(getattr(error, "cause", error)))
     finally:
         ray.shutdown()

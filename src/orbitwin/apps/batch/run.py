@@ -1,7 +1,9 @@
 """`batch`, the public entry."""
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing
 from pathlib import Path
 from typing import Unpack
 
@@ -25,6 +27,7 @@ def batch(
     folder: PathName,
     out: PathName,
     *,
+    by_folder: bool = False,
     cpus: int = 2,
     timeout: float = 3600,
     ray: str | None = None,
@@ -35,7 +38,8 @@ def batch(
 ) -> list[Outcome]:
     """Scan every video and photo folder in `folder` into `out`/scans, `cpus` cores to each.
 
-    A capture that fails is reported among the outcomes, and raises nothing.
+    With `by_folder`, all that one of its subfolders holds is one capture. One that fails is
+    reported among the outcomes, and raises nothing.
     """
     folder, out = Path(folder).resolve(), Path(out).resolve()
     options = check_shared(arguments)
@@ -44,10 +48,11 @@ def batch(
             "--cpus and --timeout must be positive, and --gpus and --retries 0 or more."
         )
     cpus = cpus if ray else min(cpus, WORKERS)
-    tasks = [
-        Task(name, source, out / "scans" / name, options, cpus, timeout)
-        for name, source in find_captures(folder).items()
-    ]
+    with progress.shown(show_progress):
+        tasks = [
+            Task(name, source, out / "scans" / name, options, cpus, timeout)
+            for name, source in find_captures(folder, by_folder).items()
+        ]
     with publishing.claimed(out, folder, marker="batch.lock"), progress.shown(show_progress):
         summary, outcomes = Summary(out, tasks), {}
         for task in tasks:
@@ -57,23 +62,24 @@ def batch(
         summary.write()
         missing = [task for task in tasks if task.name not in outcomes]
         progress.say(f"{len(missing)} of {len(tasks)} captures to scan")
-        for outcome in (
-            on_ray(missing, ray, gpus, retries) if ray and missing else _here(missing, cpus)
-        ):
-            outcomes[outcome.name] = outcome
-            summary.add(outcome)
-            summary.write()
-            progress.say(
-                f"{len(outcomes)}/{len(tasks)} {outcome.name}: {outcome.status} {outcome.message}"
-            )
+        running = on_ray(missing, ray, gpus, retries) if ray and missing else _here(missing, cpus)
+        with closing(running):  # which ends the scans, however this loop is left
+            for outcome in running:
+                outcomes[outcome.name] = outcome
+                summary.add(outcome)
+                summary.write()
+                count = f"{len(outcomes)}/{len(tasks)}"
+                progress.say(f"{count} {outcome.name}: {outcome.status} {outcome.message}")
     return [outcomes[task.name] for task in tasks]
 
 
-def _here(tasks: Sequence[Task], cpus: int) -> Iterator[Outcome]:
+def _here(tasks: Sequence[Task], cpus: int) -> Generator[Outcome, None, None]:
     at_once = max(min(WORKERS // cpus, psutil.virtual_memory().available // _BYTES_PER_SCAN), 1)
-    pool = ThreadPoolExecutor(at_once)
+    pool, cancelled = ThreadPoolExecutor(at_once), threading.Event()
     try:
-        for finished in as_completed([pool.submit(task.run) for task in tasks]):
+        for finished in as_completed([pool.submit(task.run, cancelled) for task in tasks]):
             yield finished.result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        cancelled.set()
+        pool.shutdown()

@@ -1,5 +1,6 @@
 """summary.jsonl, and index.html with a thumbnail of each scan."""
 
+import contextlib
 import json
 import re
 from dataclasses import asdict
@@ -31,9 +32,10 @@ class Summary:
             row["out"] = folder.relative_to(self._out).as_posix()
             report = publishing.read_report(folder)
             row |= {key: report[key] for key in _FROM_REPORT if key in report}
-            page = (folder / "report.html").read_text(encoding="utf-8")
-            first = re.search(r'<img src="(data:image/jpeg;base64,[^"]+)', page)
-            self._thumbnails[task.name] = first[1] if first else ""
+            with contextlib.suppress(OSError):  # with no page, the index has no link
+                page = (folder / "report.html").read_text(encoding="utf-8", errors="replace")
+                first = re.search(r'<img src="(data:image/jpeg;base64,[^"]+)', page)
+                self._thumbnails[task.name] = first[1] if first else ""
 
     def write(self) -> None:
         rows = [self._rows[name] for name in self._tasks if name in self._rows]

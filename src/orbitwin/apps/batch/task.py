@@ -3,9 +3,12 @@
 import contextlib
 import hashlib
 import json
+import os
+import re
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
@@ -14,10 +17,12 @@ from typing import Any
 
 import psutil
 
-from orbitwin.capture.files import photo_paths
+from orbitwin.capture.files import list_files
 from orbitwin.runtime import publishing, store
 from orbitwin.runtime.processes import describe_exit, limit_threads
 
+POLL_SECONDS = 0.2
+_FOLDERS = re.compile(r"""(?<![^\s'"(=])(?:[A-Za-z]:)?[\\/]+(?:[^\s'"\\/]+[\\/]+)+""")  # of a path
 _SETTLED = "done", "partial", "stopped", "refused"  # another try would end the same way
 
 
@@ -57,25 +62,33 @@ class Task:
             pass
         return None
 
-    def run(self) -> Outcome:
+    def run(self, cancelled: threading.Event | None = None) -> Outcome:
         if outcome := self.earlier():
             return outcome
         began = time.monotonic()
-        status, message = self._scan()
-        outcome = Outcome(self.name, status, message, round(time.monotonic() - began, 1))
-        if status in _SETTLED:
-            store.write_text(
-                self._record, json.dumps({"stamp": self._stamp(status), "outcome": asdict(outcome)})
-            )
+        try:
+            outcome = self.outcome(*self._scan(cancelled), round(time.monotonic() - began, 1))
+            if outcome.status in _SETTLED:
+                record = {"stamp": self._stamp(outcome.status), "outcome": asdict(outcome)}
+                store.write_text(self._record, json.dumps(record))
+        except OSError as error:  # such as a file that went away meanwhile, or a full disk
+            return self.outcome("unreadable", f"{error}.")
         return outcome
 
+    def outcome(self, status: str, message: str, seconds: float = 0.0) -> Outcome:
+        """With no absolute path in its message, since a summary gets passed on."""
+        for path in self.out, self.source:  # these first, since they may hold spaces
+            for spelling in str(path), repr(str(path))[1:-1]:
+                message = message.replace(spelling, path.name)
+        return Outcome(self.name, status, _FOLDERS.sub("", message), seconds)
+
     def _stamp(self, status: str) -> str:
-        inputs = [self.source / name for name in photo_paths(self.source)] or [self.source]
+        inputs = [self.source / name for name in list_files(self.source)] or [self.source]
         results = [
             *self.out.glob("object.*"),
             *self.out.glob("transforms.json"),
-            *self.out.glob("report.json"),
-            *self.out.glob(f"{publishing.FAILED}/report.json"),
+            *self.out.glob("report.*"),
+            *self.out.glob(f"{publishing.FAILED}/report.*"),
         ]
         if Path(weights := self.options.get("segmenter", "")).is_file():
             inputs.append(Path(weights))
@@ -88,30 +101,31 @@ class Task:
             facts += version("orbitwin")
         return hashlib.sha256(facts.encode()).hexdigest()
 
-    def _scan(self) -> tuple[str, str]:
+    def _scan(self, cancelled: threading.Event | None) -> tuple[str, str]:
         order = json.dumps({"input": str(self.source), "out": str(self.out), **self.options})
+        deadline, cancelled = time.monotonic() + self.timeout, cancelled or threading.Event()
         with (
             tempfile.TemporaryFile() as log,
             subprocess.Popen(
-                [sys.executable, "-m", "orbitwin.apps.batch.worker", order],
-                stdin=subprocess.PIPE,
+                [sys.executable, "-P", "-m", "orbitwin.apps.batch.worker", str(os.getpid()), order],
+                stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=limit_threads(self.threads),
+                env=limit_threads(self.threads) | {"PYTHONIOENCODING": "utf-8"},
             ) as child,
         ):
             try:
-                child.wait(self.timeout)
-            except subprocess.TimeoutExpired:
-                end_tree(child.pid)
-                return (
-                    "timed out",
-                    f"It was stopped after {self.timeout:.0f} s. A rerun goes on from there.",
-                )
+                while child.poll() is None:
+                    if cancelled.wait(POLL_SECONDS) or time.monotonic() > deadline:
+                        stopped = f"It was stopped after {self.timeout:.0f} s."
+                        return "timed out", f"{stopped} A rerun goes on from there."
+            finally:
+                if child.poll() is None:
+                    end_tree(child.pid)
             log.seek(0)
             last_line = log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        if child.returncode == 0:
-            return publishing.read_report(self.out)["status"].split()[0], ""
+        if child.returncode == 0 and (status := publishing.read_report(self.out).get("status")):
+            return status.split()[0], ""
         if child.returncode in (2, 3):
             return "unreadable" if child.returncode == 2 else "refused", last_line
         return "crashed", f"Its process {describe_exit(child.returncode, last_line)}"

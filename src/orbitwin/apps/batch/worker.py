@@ -1,23 +1,32 @@
 """The process that scans one capture. It ends with its parent, or its folder would stay locked."""
 
+import contextlib
 import json
 import os
 import sys
 import threading
+import time
+
+import psutil
 
 import orbitwin
-from orbitwin.apps.batch.task import end_tree
+from orbitwin.apps.batch.task import POLL_SECONDS, end_tree
 
 
-def _end_with_parent() -> None:
-    os.read(sys.stdin.fileno(), 1)  # nothing is ever written, so this waits for the pipe to close
+def _end_with(pid: int) -> None:
+    # Polled: on Windows, a thread that waits on a pipe hangs any DLL that loads meanwhile.
+    with contextlib.suppress(psutil.NoSuchProcess):
+        parent = psutil.Process(pid)
+        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
+            time.sleep(POLL_SECONDS)
     end_tree(os.getpid())
 
 
 def main() -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    parent, order = sys.argv[1:]
+    threading.Thread(target=_end_with, args=[int(parent)], daemon=True).start()
     try:
-        orbitwin.scan(**json.loads(sys.argv[1]))
+        orbitwin.scan(**json.loads(order))
     except (orbitwin.OrbitwinError, OSError) as error:
         print(" ".join(str(error).splitlines()), file=sys.stderr)
         sys.exit(getattr(error, "exit_status", orbitwin.InputError.exit_status))

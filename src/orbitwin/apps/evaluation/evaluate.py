@@ -1,7 +1,8 @@
 """`evaluate`, the public entry."""
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -23,13 +24,14 @@ from orbitwin.io.gltf import GLTF_FROM_OBJECT
 from orbitwin.mesh.model import joint_name
 from orbitwin.motion.sfm.records import Record, read_records
 from orbitwin.options import direction
+from orbitwin.runtime import publishing
 
 Scores = dict[str, Any]
 _AP_LIMITS = 0.5, 0.7
 
 
 def evaluate(
-    outs: PathName | Sequence[PathName],
+    outs: PathName | Iterable[PathName],
     *,
     mesh: PathName | None = None,
     masks: PathName | None = None,
@@ -43,31 +45,44 @@ def evaluate(
         raise InputError(
             "There is no truth to compare with. Give --mesh, --masks, --box or --urdf."
         )
-    rows, given = [], {"mesh": mesh, "masks": masks, "box": box, "urdf": urdf, "cameras": cameras}
-    for out in map(Path, outs if isinstance(outs, list | tuple) else [str(outs)]):
-        truth = {
-            kind: Path(str(path).replace("{name}", out.resolve().name))
-            for kind, path in given.items()
-            if path
-        }
-        for path in truth.values():
-            if not path.exists():
-                raise InputError(f"{path} does not exist. Check the truth's path.")
-        scan = ScanFolder.opened(out)
-        rows.append(
-            {"name": out.resolve().name, "status": scan.report["status"]}
-            | _scores(scan, truth, direction(up))
-        )
+    given = {"mesh": mesh, "masks": masks, "box": box, "urdf": urdf, "cameras": cameras}
+    folders = [Path(out) for out in ([outs] if isinstance(outs, str | os.PathLike) else outs)]
+    upward = direction(up)
+    rows = [
+        _row(out, {kind: path for kind, path in given.items() if path}, upward) for out in folders
+    ]
+    if all("error" in row for row in rows):
+        raise InputError(rows[0]["error"] if rows else "There is no scan to score.")
     keys = dict.fromkeys(
         key for row in rows for key, value in row.items() if isinstance(value, float)
     )
     summary = {key: float(np.mean([row[key] for row in rows if key in row])) for key in keys}
     if mesh or box:  # a scan that found no box counts against it
+        tried = [row for row in rows if "error" not in row or row["status"] == "unfinished"]
         summary |= {
-            f"ap@{t}": float(np.mean([row.get("box_iou", 0) >= t for row in rows]))
+            f"ap@{t}": float(np.mean([row.get("box_iou", 0) >= t for row in tried]))
             for t in _AP_LIMITS
         }
     return {"scans": rows, "summary": summary}
+
+
+def _row(out: Path, patterns: dict[str, PathName], up: np.ndarray) -> Scores:
+    """A scan that cannot be scored has an `error`, and does not stop the others."""
+    row: Scores = {"name": out.resolve().name, "status": "no scan"}
+    truth = {
+        kind: Path(str(path).replace("{name}", row["name"])) for kind, path in patterns.items()
+    }
+    try:
+        if publishing.is_scan(out):
+            row["status"] = "unfinished"
+        scan = ScanFolder.opened(out)
+        row["status"] = scan.report["status"]
+        for path in truth.values():
+            if not path.exists():
+                raise InputError(f"{path} does not exist. Check the truth's path.")
+        return row | _scores(scan, truth, up)
+    except (InputError, OSError) as error:
+        return row | {"error": str(error)}
 
 
 def _scores(scan: ScanFolder, truth: dict[str, Path], up: np.ndarray) -> Scores:
