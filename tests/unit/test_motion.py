@@ -104,7 +104,8 @@ def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
     [scenes.chest_on_table(VIEWS), scenes.arm_on_table(VIEWS), with_drawer()],
     ids=["lid", "arm", "drawer"],
 )
-def test_a_carried_objects_joints_are_found_with_no_camera_given(stage, rng):
+def test_a_carried_objects_joints_are_found_with_no_camera_given(stage):
+    rng = np.random.default_rng(0)
     found = follow_carried(tracked_views(stage, rng), CAMERAS[0], True, None, 0).trajectory
     assert len(found.cameras) == VIEWS
     assert sorted(j.kind for j in found.joints) == [j.kind for j in stage.joints]
@@ -114,14 +115,16 @@ def test_a_carried_objects_joints_are_found_with_no_camera_given(stage, rng):
             assert min(abs(np.ptp(j.values) - np.ptp(true.values)) for j in found.joints) < 0.02
 
 
-def test_a_carried_rigid_object_gets_no_joint_and_its_focal_length(robot, rng):
+def test_a_carried_rigid_object_gets_no_joint_and_its_focal_length(robot):
+    rng = np.random.default_rng(0)
     lens = replace(CAMERAS[0], focal=1.2 * CAMERAS[0].focal)
     found = follow_carried(tracked_views(robot, rng, 0.25), lens, False, None, 0).trajectory
     assert found.joints == []
     assert found.cameras[0].focal == pytest.approx(CAMERAS[0].focal, rel=0.02)
 
 
-def test_views_beyond_where_a_moving_part_was_lost_are_left_out(rng):
+def test_views_beyond_where_a_moving_part_was_lost_are_left_out():
+    rng = np.random.default_rng(0)
     stage = scenes.chest_on_table(VIEWS)
     tracked = tracked_views(stage, rng)
     for view in range(33, VIEWS):

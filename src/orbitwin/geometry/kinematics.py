@@ -9,12 +9,13 @@ joints are at 0.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
+import cv2
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.transforms import transform_points
-from orbitwin.runtime.threads import inlined
+from orbitwin.runtime.threads import inlined, kernel
 
 Triple = tuple[float, float, float]  # a vector in a kernel, where arrays would be allocated
 
@@ -35,30 +36,23 @@ class Joint:
     def twist(self) -> np.ndarray:
         """[6], in the parent's frame."""
         if self.is_hinge:
-            return np.concatenate([self.axis, _hat(self.pivot) @ self.axis])
+            return np.concatenate([self.axis, _cross(self.pivot.tolist(), self.axis.tolist())])
         return np.concatenate([np.zeros(3), self.axis])
 
     def stepped(self, step: np.ndarray) -> "Joint":
         """`step` [6 + V] is a turn of the axis, a shift of the pivot, and each value's change."""
-        axis = Rotation.from_rotvec(step[:3]).apply(self.axis)
+        axis = cv2.Rodrigues(step[:3])[0] @ self.axis  # twenty times as quick as SciPy's
         return replace(self, axis=axis, pivot=self.pivot + step[3:6], values=self.values + step[6:])
 
     def parent_from_child(self) -> np.ndarray:
         """[V, 4, 4]"""
-        twist, generator = self.twist, np.zeros((4, 4))
-        generator[:3, :3], generator[:3, 3] = _hat(twist[:3]), twist[3:]
-        return _exp(generator, self.values)
+        return _poses(self.twist, np.ascontiguousarray(self.values, float))
 
     def step_twists(self) -> np.ndarray:
         """[V, 6, 7]: the child's twist for a unit of each of `stepped`'s first six parameters, and
         of the view's value. Moving the joint by G turns its pose T into G T G^-1, so the first six
         are I - Ad(T), taken about the pivot."""
-        twist, bracket, about_pivot = self.twist, np.zeros((6, 6)), np.eye(6, 7)
-        bracket[:3, :3] = bracket[3:, 3:] = _hat(twist[:3])
-        bracket[3:, :3], about_pivot[3:, :3] = _hat(twist[3:]), _hat(self.pivot)
-        twists = about_pivot - _exp(bracket, self.values) @ about_pivot
-        twists[..., 6] = twist
-        return twists
+        return _step_twists(self.twist, self.pivot.astype(float), self.parent_from_child())
 
 
 @inlined
@@ -89,17 +83,47 @@ def transform(poses: np.ndarray, k: int, p: Triple) -> Triple:
     return x + poses[k, 0, 3], y + poses[k, 1, 3], z + poses[k, 2, 3]
 
 
-def _hat(vector: np.ndarray) -> np.ndarray:
-    x, y, z = vector.tolist()
-    return np.array([[0, -z, y], [z, 0, -x], [-y, x, 0]])
+def _cross(a: Any, b: Any) -> Triple:
+    return a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]
 
 
-def _exp(generator: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """exp(value * G) for each value, by Rodrigues' formula. A hinge's G^3 = -G, a slider's is 0."""
-    square = generator @ generator
-    powers = np.array([np.eye(len(generator)), generator, square, square @ generator])
-    factors = np.array([np.ones(len(values)), values, 1 - np.cos(values), values - np.sin(values)])
-    return (factors.T @ powers.reshape(4, -1)).reshape(-1, *generator.shape)
+_crossed = inlined(_cross)
+
+
+@kernel
+def _poses(twist: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """exp(value * twist), by Rodrigues' formula."""
+    poses, w = np.zeros((len(values), 4, 4)), twist[:3]
+    for k, value in enumerate(values):
+        sine, versine = np.sin(value), 1 - np.cos(value)
+        for j in range(3):
+            once = _crossed(w, (1.0 * (j == 0), 1.0 * (j == 1), 1.0 * (j == 2)))
+            twice = _crossed(w, once)
+            for i in range(3):
+                poses[k, i, j] = (i == j) + sine * once[i] + versine * twice[i]
+        once = _crossed(w, twist[3:])
+        twice = _crossed(w, once)
+        for i in range(3):
+            poses[k, i, 3] = value * twist[3 + i] + versine * once[i] + (value - sine) * twice[i]
+        poses[k, 3, 3] = 1
+    return poses
+
+
+@kernel
+def _step_twists(twist: np.ndarray, pivot: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    twists = np.zeros((len(poses), 6, 7))
+    for k in range(len(poses)):
+        moved = transform(poses, k, (pivot[0], pivot[1], pivot[2]))
+        for j in range(3):
+            axis = 1.0 * (j == 0), 1.0 * (j == 1), 1.0 * (j == 2)
+            turned = rotate(poses, k, axis)
+            before, after = _crossed(pivot, axis), _crossed(moved, turned)
+            for i in range(3):
+                twists[k, i, j] = twists[k, 3 + i, 3 + j] = axis[i] - turned[i]
+                twists[k, 3 + i, j] = before[i] - after[i]
+        for i in range(6):
+            twists[k, i, 6] = twist[i]
+    return twists
 
 
 def world_from_parts(joints: Sequence[Joint], views: int) -> np.ndarray:
