@@ -16,6 +16,7 @@ from orbitwin.result import ScanResult, load
 from orbitwin.runtime import progress, publishing
 from orbitwin.runtime.cache import Cache
 from orbitwin.runtime.memory import PeakMemory
+from orbitwin.runtime.threads import serial_blas
 
 
 @expand_keywords
@@ -44,6 +45,7 @@ def scan(
         progress.shown(show_progress),
         publishing.claimed(out, *source.paths, *inputs),
         PeakMemory() as memory,
+        serial_blas(),
     ):
         try:
             _scan_into(publishing.prepare_staging(out), source, options, cache, report)

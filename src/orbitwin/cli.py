@@ -3,8 +3,12 @@
 import atexit
 import contextlib
 import gc
+import io
 import json
 import os
+import shlex
+import shutil
+import subprocess
 import sys
 import webbrowser
 from pathlib import Path
@@ -27,6 +31,23 @@ app = typer.Typer(
 
 Out = Annotated[Path, typer.Option("--out", "-o", help="A new folder, or an earlier scan's.")]
 Scanned = Annotated[Path, typer.Argument(metavar="OUT", help="The folder that a scan wrote.")]
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"orbitwin {version('orbitwin')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main_options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _with_options(command: Function) -> Function:
@@ -223,12 +244,18 @@ def _announce(result: "orbitwin.ScanResult") -> None:
     if result.urdf:
         typer.echo(f"Robot description: {result.urdf}")
     typer.echo(f"Report: {result.report}")
+    if result.transforms:
+        program = ["orbitwin"] if shutil.which("orbitwin") else [sys.executable, "-m", "orbitwin"]
+        join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+        typer.echo(f"To look at it, run: {join([*program, 'view', str(result.out)])}")
 
 
 def main() -> None:
     # PyTorch and Numba load so many objects that looking through them for garbage takes seconds.
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a path's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="orbitwin")
     except SystemExit as ending:

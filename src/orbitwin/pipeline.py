@@ -29,6 +29,7 @@ from orbitwin.motion.marker_scale import measure_scale
 from orbitwin.motion.views import build_scene, measure_views
 from orbitwin.options import Options
 from orbitwin.reconstruct import reconstruct_surfaces, texture_model
+from orbitwin.runtime import progress
 from orbitwin.runtime.cache import Cache, code_digest
 from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.verify import measure_model
@@ -81,6 +82,8 @@ STAGES = (
     Stage("verify", measure_model, "located refine.trajectory depth texture"),
 )
 # fmt: on
+# Rough CPU seconds, for the progress bar; any other stage takes about 1.
+_COSTS = {"sfm": 9, "cloud": 8, "segment": 9, "joints": 6, "depth": 9, "surface": 44, "texture": 7}
 _OPTIONS = "preset needs hints choices known marker_size segmenter seed device"
 
 
@@ -128,6 +131,9 @@ def run_stages(
         keys[stage.name] = getattr(products[stage.name], "key", key)
 
     waiting = list(STAGES)
+    names = [stage.name for stage in STAGES if stage.is_stored]
+    names = names[: names.index(options.stop) + 1] if options.stop else names
+    progress.plan({name: _COSTS.get(name, 1) for name in [*names, "export"]})
     while waiting and options.stop not in products:
         stage = waiting.pop(0)
         run(stage, stage.name if givens["stood_up"] is None else f"{stage.name}-moved")
