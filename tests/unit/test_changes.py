@@ -11,7 +11,7 @@ from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.capture import selection
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint
-from orbitwin.motion.jumps import has_jump
+from orbitwin.motion.jumps import LIKELY_JUMP, least_agreement
 from orbitwin.vision.stereo import DepthView
 
 BOX = Box(np.array([-0.5, -0.5, 0]), np.array([0.5, 0.5, 1]))
@@ -39,7 +39,7 @@ def test_only_an_object_that_is_turned_over_jumps(stage, jumps):
         depth = film.shoot(stage, camera.resized(0.5), frame).depth
         image = film.shoot(stage, camera, frame).image
         views.append(DepthView(camera, image, depth, np.full(depth.shape, 8, np.uint8)))
-    assert has_jump(views, BOX) == jumps
+    assert (least_agreement(views, BOX) < LIKELY_JUMP) == jumps
 
 
 def test_a_part_that_moves_before_a_resting_camera_gets_its_share_of_key_frames(rng):
@@ -50,7 +50,7 @@ def test_a_part_that_moves_before_a_resting_camera_gets_its_share_of_key_frames(
     )
     odometer, travel = selection.Odometer(), []
     for frame in range(120):
-        left = 10 * min(frame, 60) + frame % 2
+        left = 10 * min(frame, 60) + frame // 4 % 2
         picture = wall[:240, left : left + 320].copy()
         at = 3 * max(frame - 60, 0)
         if frame >= 60:

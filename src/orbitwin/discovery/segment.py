@@ -5,6 +5,7 @@ prompt it again, in more views and closer. SAM is sometimes wrong, so no one mas
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import cv2
@@ -66,11 +67,17 @@ class CloudView:
         beyond = view.beyond(points) / voxel if view else np.full(len(points), np.nan)
         return CloudView(camera, points, voxel, Projection.of(points, camera), beyond)
 
+    @cached_property
+    def covered(self) -> np.ndarray:
+        """[N]: behind other points, where stereo says nothing, as the floor behind a plain door."""
+        front = splat(self.points, self.camera, self.voxel)
+        return np.isnan(self.beyond) & ~self.projection.visible(front, 4 * self.voxel)
+
     def ballot(self, mask: Mask, hand: Mask | None) -> np.ndarray:
         """[2, N]: the weight for each point, and against it. One that is hidden has little say."""
         inside = cv2.dilate(mask.at(self.camera.size).astype(np.uint8), np.ones((3, 3)))
         inside, hidden = self.projection.sample(inside) > 0, self.beyond < -2
-        ballot = np.array([inside * np.where(hidden, 0.03, 1), ~inside * ~hidden])
+        ballot = np.array([inside * np.where(hidden | self.covered, 0.03, 1), ~inside * ~hidden])
         if hand:  # a point that is always under the hand is a finger's
             ballot[:, self.projection.sample(hand.at(self.camera.size))] = [[0], [0.4]]
         return ballot * self.projection.in_frame
@@ -170,12 +177,7 @@ def segment_object(
     if not (masks or prompts.any):
         # The cut may give a wing or a wheel to the background. SAM is offered them too.
         rng, above = np.random.default_rng(seed), is_dense(cloud)
-        # SAM may have taken in the ground itself, which the cut leaves out.
-        supports = (
-            find_support(cloud.points, on_object, trajectory.cameras, cloud.voxel, rng)
-            for on_object in (seeds, saliency.weights > 0)
-        )
-        if support := next(filter(None, supports), None):
+        if support := find_support(cloud.points, seeds, trajectory.cameras, cloud.voxel, rng):
             above &= support.clears(cloud.points, seeds, cloud.voxel)
         attached = grow(cloud.points, seeds, above, cloud.voxel)
         if support:

@@ -15,18 +15,20 @@ from orbitwin.geometry.visibility import Projection
 from orbitwin.motion.tracks import ABOVE_GROUND
 from orbitwin.vision.stereo import DepthView
 
+# Of the usual agreement. A lid that swings fast takes it down to half.
+SURE_JUMP, LIKELY_JUMP = 0.2, 0.4
 _WIDEST_DEG = 40  # between two views that are compared
 _POINTS, _LEAST_POINTS = 600, 60  # of each view; that a pair has in common
 _HIDDEN = 0.05  # of the object's longest side: so far behind the other view's depth
 _LEAST_VIEWS, _LEAST_PAIRS = 5, 6  # on each side of the moment; across it
-_LEAST_NCC = 0.4  # that pairs usually have, for them to tell anything
-_JUMP = 0.4  # of the usual NCC
+_LEAST_NCC = 0.3  # that pairs usually have, for them to tell anything
+_FAINT = 0.004  # of the range of colours: a grey level
 
 
-def has_jump(views: list[DepthView], box: Box) -> bool:
-    """The `views` are in order, and in the support frame."""
+def least_agreement(views: list[DepthView], box: Box) -> float:
+    """Across any moment, over the usual. The `views` are in order, and in the support frame."""
     angles = orbit.angles_deg([view.camera for view in views], box.centre)
-    images = [cv2.GaussianBlur(view.small_image(), (0, 0), 1) for view in views]
+    images = [_pattern(view.small_image()) for view in views]
     rows = []
     for first, view in enumerate(views):
         points = view.points()
@@ -51,4 +53,10 @@ def has_jump(views: list[DepthView], box: Box) -> bool:
             usual = np.polyval(np.polyfit(angle[~across], ncc[~across], 1), angle[nearest]).mean()
             if usual > _LEAST_NCC:
                 ratios.append(ncc[nearest].mean() / usual)
-    return min(ratios, default=1) < _JUMP
+    return float(min(ratios, default=1))
+
+
+def _pattern(image: np.ndarray) -> np.ndarray:
+    """Shading and strong edges stay where they were when a box is turned over."""
+    fine, coarse = (cv2.GaussianBlur(image, (0, 0), sigma) for sigma in (0.8, 1.6))
+    return np.tanh((fine - coarse) / _FAINT)

@@ -12,7 +12,7 @@ from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
-from orbitwin.motion.jumps import has_jump
+from orbitwin.motion.jumps import LIKELY_JUMP, SURE_JUMP, least_agreement
 from orbitwin.motion.silhouettes.plain import find_plain_part
 from orbitwin.motion.silhouettes.residual import (
     find_residual,
@@ -54,11 +54,11 @@ def _find_motion(
             for part, joint in zip(initial.carried.parts, trajectory.joints, strict=True)
         ]
         return Motion(trajectory, parts, found.points, masks)
-    if (trajectory.stands and not initial.sparse.is_given) and (
-        has_jump([*located.cloud.views.values()], found.box)
-        or (not is_picked and _is_elsewhere(located))
-    ):
-        return Motion(trajectory, [], found.points, root_moves=True)
+    may_move = trajectory.stands and not initial.sparse.is_given
+    agreement = least_agreement([*located.cloud.views.values()], found.box) if may_move else 1
+    rigid = Motion(trajectory, [], found.points, root_moves=agreement < LIKELY_JUMP)
+    if agreement < SURE_JUMP or (may_move and not is_picked and _is_elsewhere(located)):
+        return replace(rigid, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
     if span < LEAST_SPAN_DEG:
         raise ScanError(
@@ -66,7 +66,7 @@ def _find_motion(
             "seen. Walk all the way round it."
         )
     if not (footage.keys.is_video and trajectory.stands) or wanted == 0:
-        return Motion(trajectory, [], found.points)
+        return rigid
 
     tracks = track_object(
         footage.source,
@@ -77,8 +77,8 @@ def _find_motion(
     )
     sparse = initial.sparse.without(located.segmentation.misplaced).moved(found.support_from_world)
     motion = observe_motion(tracks, trajectory, sparse, found, wanted, seed)
-    if motion.root_moves and not sparse.is_given:
-        return motion
+    if may_move and (motion.root_moves or (rigid.root_moves and not motion.parts)):
+        return replace(rigid, root_moves=True)
     motion = replace(motion, root_moves=False)
     # The few views that have features tell whether the rest are worth a look.
     few = np.flatnonzero(np.isin(trajectory.frames, located.cloud.described)).tolist()
