@@ -24,7 +24,7 @@ def is_raw(path: PurePath) -> bool:
 
 def list_files(folder: Path) -> list[Path]:
     """Relative paths in natural order, less hidden files. Links to folders are followed once."""
-    found, visited = list[Path](), set[Path]()
+    found, visited = list[Path](), set(folder.resolve().parents)
     for parent, folders, names in os.walk(folder, followlinks=True):
         if (real := Path(parent).resolve()) in visited:
             folders.clear()

@@ -190,11 +190,12 @@ def _from_entry(entry: dict[str, Any]) -> Record:
     pose[:3, :3] /= (
         np.linalg.norm(pose[:3, :3], axis=0).mean() or 1
     )  # some tools scale the whole matrix
+    usual_model = "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV"
     return Record(
         entry.get("source_name", entry["file_path"]).replace("\\", "/"),
         int(entry.get("source_index", -1)),
         pose @ OPENGL_FROM_OPENCV,
-        str(entry.get("camera_model", "OPENCV_FISHEYE" if entry.get("is_fisheye") else "OPENCV")),
+        (entry.get("camera_model") or usual_model).strip().upper(),
         {key: float(entry[key]) for key in _NUMBERS if entry.get(key) is not None},
         {name: float(value) for name, value in entry.get("joints", {}).items()},
         entry["file_path"].replace("\\", "/"),
