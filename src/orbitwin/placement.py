@@ -76,21 +76,28 @@ def orient(
     """The object frame's axes, as rows. `up` is the user's, in the support frame; `turn` is another
     up, in the object frame that there would be without it."""
     if mesh:
-        surface = trimesh.Trimesh(mesh.vertices, mesh.faces, process=False)
-        points, faces = trimesh.sample.sample_surface(surface, _SAMPLES, seed=0)[:2]
-        normals = surface.face_normals[faces]
+        points, normals = _sample(mesh.vertices, mesh.faces)
+        # It stands on its root, whatever the angle of a lid.
+        root_normals = _sample(mesh.vertices, mesh.faces[mesh.parts[mesh.faces[:, 0]] == 0])[1]
     else:
         points = found.points[evenly(len(found.points), _SAMPLES)]
         # No point lies on the side that is against the support, one of six.
         hidden = np.tile([0.0, 0, 1], (found.has_ground * len(points) // 5, 1))
-        normals = np.vstack([surface_normals(points), hidden])
+        normals = root_normals = np.vstack([surface_normals(points), hidden])
     if up is None:
         is_on_floor = found.has_ground and np.allclose(found.up, [0, 0, 1])
-        up = found.up if is_on_floor else level_up(normals, found.up)
+        up = found.up if is_on_floor else level_up(root_normals, found.up)
     # A camera that looks straight down has the far side at the top of its picture.
     away = unit(points.mean(0) - first.position) - 0.05 * first.world_from_camera[:3, 1]
     axes = square_axes(points, normals, up, away)
     return axes if turn is None else square_axes(points, normals, turn @ axes, away)
+
+
+def _sample(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Points that are spread evenly by area, and their normals."""
+    surface = trimesh.Trimesh(vertices, faces, process=False)
+    points, chosen = trimesh.sample.sample_surface(surface, _SAMPLES, seed=0)[:2]
+    return points, surface.face_normals[chosen]
 
 
 def _cropped(points: np.ndarray, crop: Crop | None) -> np.ndarray:

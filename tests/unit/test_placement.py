@@ -18,8 +18,9 @@ UP = np.array([0.0, 0, 1])
 def placed(shape, pose, eye, has_ground=True, is_meshed=True, **given):
     """The placement of `shape` once moved by `pose`, and the similarity from its own frame."""
     mesh = shape.copy().apply_transform(pose)
+    mesh.parts = 1 * (np.arange(len(mesh.vertices)) >= given.pop("root", np.inf))
     points = trimesh.sample.sample_surface(mesh, 3000, seed=0)[0]
-    found = SimpleNamespace(points=points, has_ground=has_ground, up=given.pop("found_up", UP))
+    found = SimpleNamespace(points=points, has_ground=has_ground, up=UP)
     camera = film.walk_round(1, (640, 480))[0]
     camera = camera.moved(pose @ look_at(np.array(eye), np.zeros(3)) @ camera.camera_from_world)
     options = {"choices": Choices(), "up": None, "known": {}, "size": None} | given
@@ -58,6 +59,13 @@ def test_with_no_support_its_faces_level_it_unless_up_is_given(rng):
     np.testing.assert_allclose(unit(known.object_from_support[2, :3]), UP, atol=1e-9)
     turned = placed(ell(), pose, (1, -9, 3), has_ground=False, up=np.array([-1.0, 0, 0]))[1]
     np.testing.assert_allclose(2 * turned[2, :3], [-1, 0, 0], atol=0.005)
+
+
+def test_a_carried_object_stands_on_its_root_and_not_on_its_larger_lid():
+    lid = trimesh.creation.box((2, 5, 0.1), turn(0.5, 0, 0))
+    shape = trimesh.util.concatenate([ell(), lid])
+    move = placed(shape, turn(-0.4, 0, 0), (1, -9, 3), has_ground=False, root=16)[1]
+    np.testing.assert_allclose(unit(move[2, :3]), UP, atol=0.005)
 
 
 def test_a_ball_keeps_its_up_and_faces_the_first_frame_exactly(rng):

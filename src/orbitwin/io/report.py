@@ -19,7 +19,6 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import MovingPart
 from orbitwin.geometry.transforms import compose
 from orbitwin.io import renders
-from orbitwin.io.links import DENSITY
 from orbitwin.io.part_map import draw_part_maps
 from orbitwin.mesh.model import Model, joint_name, part_name
 from orbitwin.runtime import origins, store
@@ -102,8 +101,6 @@ class Report:
         self.facts["joints"] = [_described(k, part) for k, part in enumerate(parts)]
         times = np.array([frame.time for frame in frames])
         self._pictures["curves"] = [_curve(times, part.joint.values) for part in parts]
-        if parts:
-            self.facts["density_kg_m3"] = DENSITY
         if not all(part.is_tracked for part in parts):
             self.warnings.append(
                 "The moving part has too little pattern to be followed, so its hinge comes from "

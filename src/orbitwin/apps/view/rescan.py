@@ -1,5 +1,6 @@
 """The scan that made a folder, run again in a child process with the user's choices."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -62,7 +63,7 @@ class Rescan:
     def stop(self) -> None:
         """As by Ctrl-C, which leaves the folder as it was."""
         if self._child:
-            self._child.send_signal(signal.SIGINT)
+            self._child.send_signal(signal.SIGTERM if os.name == "nt" else signal.SIGINT)
             self._reader.join()
 
     def has_just_ended(self) -> bool:
