@@ -54,7 +54,7 @@ def build_model():
     texture = np.reshape(COLOURS, (2, 2, 3)).astype(np.uint8).repeat(32, 0).repeat(32, 1)
     uv = np.column_stack([parts % 2, parts // 2]) / 2 + 0.25 + 0.2 * mesh.vertices[:, :2]
     textured = TexturedMesh(
-        mesh.vertices, mesh.vertex_normals, parts, mesh.faces, uv, texture, 1, *np.ones((2, 8))
+        mesh.vertices, mesh.vertex_normals, parts, mesh.faces, uv, texture, parts >= 0, 1
     )
     return Model(textured, JOINTS, np.eye(4)[parts], [np.zeros((1, 1), bool)] * 8)
 

@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from orbitwin.capture.originals import Originals
 from orbitwin.discovery.located import Located
 from orbitwin.mesh.extraction import Surfaces, mesh_parts, within_budget
 from orbitwin.mesh.model import Model
-from orbitwin.mesh.texture import bake
+from orbitwin.mesh.tessellation import FullSurface
+from orbitwin.mesh.texture import bake, unwrap_parts
+from orbitwin.mesh.views import Views
 from orbitwin.motion.joints.refine import Posing, posed_scene
 from orbitwin.motion.silhouettes.tool import Tool
 from orbitwin.sdf.backdrop import Backdrop
@@ -40,20 +43,21 @@ def texture_model(
     located: Located, posing: Posing, surfaces: Surfaces, settings: MeshSettings
 ) -> Model:
     trajectory, joints = posing.trajectory, posing.trajectory.joints
-    views = np.flatnonzero(trajectory.placed).tolist()
+    views = np.flatnonzero(trajectory.placed & ~trajectory.held_out).tolist()
     hidden = list(posing.occluders)
     if not trajectory.stands:  # its poses are loose enough to take in the background
         for view, mask in located.by_view(located.segmentation.masks).items():
             hidden[view] = mask.logits_at(trajectory.cameras[view].resized(0.5).size) < 1
-    mesh = bake(
-        within_budget(surfaces.meshes, settings.triangles),
-        trajectory.root_from_parts[:, views],
+    frames = [located.footage.keys.frames[frame] for frame in trajectory.frames[views]]
+    shown = Views(
         [trajectory.cameras[view] for view in views],
+        trajectory.root_from_parts[:, views],
         lambda k: located.read(views[k]),
         [hidden[view] for view in views],
-        trajectory.held_out[views],
-        settings.texture_side,
+        Originals(located.footage.source, frames),
     )
+    light = unwrap_parts(within_budget(surfaces.meshes, settings.triangles), settings.texture_side)
+    mesh = bake(light, list(map(FullSurface.of, surfaces.meshes)), shown, settings.texture_side)
     weights = np.eye(len(joints) + 1)[mesh.parts]
     if surfaces.bones:
         weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, joints)

@@ -4,7 +4,7 @@ The silhouettes' edges come from the pictures, not from the stereo that made the
 prompts them, though, so a part that both leave out goes unnoticed.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,13 +14,14 @@ from orbitwin.errors import ScanError
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.mesh.drawing import compare_with_frame
 from orbitwin.mesh.model import Model
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.crops import Crops
 from orbitwin.vision import pictures
 from orbitwin.vision.masks import Mask
 
-_SIDE = 640  # pixels, at which silhouettes are compared
+_SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
 _MOST_MISSING, _MOST_EXCESS = 0.025, 0.05  # of the silhouette, in the median view
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
@@ -30,7 +31,7 @@ _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
-_LEAST_NCC = 0.35, 0.5  # of the typical frame's: at the vertices that it sees well, and drawn
+_LEAST_NCC = 0.55  # of the typical frame's
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
@@ -125,45 +126,34 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
 
     agreeing, contradicting, covered = np.sum(list(in_parallel(count, range(len(crops.views)))), 0)
     masks = located.by_view(located.segmentation.masks)
-    mesh, baked = model.mesh, np.flatnonzero(trajectory.placed)
-    shown = np.isfinite(mesh.ncc)
-    kept_out = trajectory.held_out[baked] & shown
-    kept_out = kept_out if kept_out.any() else shown
-    drawn = _drawn_ncc(located, trajectory, model)[baked]
-    is_unlike = [
-        n < least * np.nanmedian(n) for n, least in zip((mesh.ncc, drawn), _LEAST_NCC, strict=True)
-    ]
-    mismatched = baked[np.any(is_unlike, 0)]
+    ncc, psnr = _compare_with_frames(located, trajectory, model)
+    kept_out = trajectory.held_out & np.isfinite(ncc)
+    kept_out = kept_out if kept_out.any() else np.isfinite(ncc)
+    mismatched = np.flatnonzero(ncc < _LEAST_NCC * np.nanmedian(ncc))
     return Measures(
         *compare_silhouettes(model, trajectory.cameras, masks),
         float(agreeing / max(covered, 1)),
         float(contradicting / max(covered, 1)),
-        mesh.seen_share,
-        float(np.median(mesh.psnr[kept_out])),
-        float(np.median(mesh.ncc[kept_out])),
+        model.mesh.seen_share,
+        float(np.median(psnr[kept_out])),
+        float(np.median(ncc[kept_out])),
         mismatched,
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
     )
 
 
-def _drawn_ncc(located: Located, trajectory: Trajectory, model: Model) -> np.ndarray:
-    """[V]: of the textured model against each frame, with or without a mask; NaN where it shows
-    too little of the model."""
-    texture, uv = model.mesh.texture, model.mesh.uv
-    colours = texture[tuple(np.minimum(uv[:, ::-1] * len(texture), len(texture) - 1).astype(int).T)]
+def _compare_with_frames(located: Located, trajectory: Trajectory, model: Model) -> np.ndarray:
+    """[2, V]: NCC and PSNR; NaN in a view that is not placed or shows too little of the model."""
+    texture = cv2.resize(model.mesh.texture, (_SIDE, _SIDE), interpolation=cv2.INTER_AREA)
 
-    def correlate(view: int) -> float:
-        camera, mesh = trajectory.cameras[view].resized(0.25), model.in_view(view)
-        drawn = raster.render(mesh.vertices, mesh.faces, camera)
-        shown = ~pictures.stretched(model.occluders[view], camera)[drawn.covered]
-        image = cv2.resize(located.read(view), camera.size, interpolation=cv2.INTER_AREA)
-        if shown.sum() < 100:
-            return np.nan
-        pair = image[drawn.covered][shown], drawn.blend(mesh.faces, colours)[shown]
-        return float(np.corrcoef([(side - side.mean(0)).ravel() for side in pair])[0, 1])
+    def compare(view: int) -> tuple[float, float]:
+        camera, mesh = trajectory.cameras[view], replace(model.in_view(view), texture=texture)
+        camera = camera.resized(min(_COLOUR_SIDE / camera.size.max(), 1))
+        return compare_with_frame(mesh, camera, located.read(view), model.occluders[view])
 
-    return np.array(list(in_parallel(correlate, range(len(trajectory.cameras)))))
+    found = np.transpose(list(in_parallel(compare, range(len(trajectory.cameras)))))
+    return np.where(trajectory.placed, found, np.nan)
 
 
 def refuse_if_wrong(measures: Measures, located: Located, model: Model) -> None:

@@ -259,7 +259,7 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng, is_fisheye):
 def test_a_model_without_its_first_frames_has_its_joints_at_zero_in_the_next(rng):
     joints = [replace(j, values=rng.normal(size=5)) for j in scenes.arm_on_table(5).joints]
     vertices, parts, nothing = rng.normal(size=(9, 3)), np.arange(9) % 3, np.zeros(0)
-    mesh = TexturedMesh(vertices, vertices, parts, nothing, nothing, nothing, 1, nothing, nothing)
+    mesh = TexturedMesh(vertices, vertices, parts, nothing, nothing, nothing, nothing, 1)
     model = Model(mesh, joints, np.eye(3)[parts], [nothing] * 5)
     later = model.in_views([2, 3, 4])
     assert [joint.values[0] for joint in later.joints] == [0, 0]

@@ -5,12 +5,12 @@ from itertools import cycle
 
 import cv2
 import numpy as np
-from scipy.ndimage import map_coordinates
 
 from orbitwin.geometry import raster
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import look_at, transform_points, unit
+from orbitwin.mesh.drawing import sample_map, shading_normals
 from orbitwin.mesh.model import Model
 from orbitwin.mesh.texture import TexturedMesh
 
@@ -22,12 +22,8 @@ _GREEN = (40, 220, 110)
 def colour_and_normals(mesh: TexturedMesh, camera: Camera) -> tuple[np.ndarray, np.ndarray]:
     drawn = raster.render(mesh.vertices, mesh.faces, camera.resized(2))
     colour, normals = np.full((2, *drawn.face.shape, 3), _PAPER, np.uint8)
-    texels = (drawn.blend(mesh.faces, mesh.uv) * len(mesh.texture) - 0.5).T[::-1]
-    for channel in range(3):
-        colour[drawn.covered, channel] = map_coordinates(
-            mesh.texture[..., channel], texels, order=1, mode="nearest"
-        )
-    facing = unit(drawn.blend(mesh.faces, mesh.normals)) @ camera.world_from_camera[:3, :3]
+    colour[drawn.covered] = sample_map(mesh.texture, mesh, drawn)
+    facing = shading_normals(mesh, drawn) @ camera.world_from_camera[:3, :3]
     normals[drawn.covered] = 127.5 + facing * (127, -127, -127)
     return _fitted(colour, camera), _fitted(normals, camera)
 

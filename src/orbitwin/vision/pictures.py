@@ -68,3 +68,10 @@ def mask_for(mask: np.ndarray, camera: Camera, pinhole: Camera, share: float = 0
 def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """[V]: intersection over union, of masks [V, H, W]."""
     return (first & second).sum((1, 2)) / np.maximum((first | second).sum((1, 2)), 1)
+
+
+def sample_bilinear(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+    """[N, C] at `pixels` [N, 2]. OpenCV takes at most 32,767 points in a row."""
+    rows = np.resize((pixels - 0.5).astype(np.float32), (len(pixels) // 1024 + 1, 1024, 2))
+    found = cv2.remap(image, rows, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    return found.reshape(rows.size // 2, -1)[: len(pixels)]
