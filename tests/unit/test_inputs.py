@@ -16,6 +16,7 @@ from orbitwin.capture.key_frames import Needs, extract_key_frames
 from orbitwin.capture.source import number_shots
 from orbitwin.errors import InputError
 from orbitwin.settings import FrameSettings
+from orbitwin.vision.klt import KltTracker, follow
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +63,15 @@ def test_key_frames_come_from_every_clip_and_include_the_photos(tmp_path, pictur
     assert np.bincount(kinds).tolist() == pytest.approx([5, 4, 5], abs=1)
     assert (kinds == 1).sum() == 4
     assert (keys.is_video, keys.is_one_clip, keys.source_count) == (True, False, 28)
+
+
+def test_no_track_runs_across_a_cut(tmp_path, pictures):
+    source = open_source([encode(tmp_path / f"{k}.mp4", [pictures[0]] * 3) for k in range(2)])
+    tracker, alive = KltTracker(8), []
+    for _, size in follow(source, [frame for frame, _ in source], 160, tracker):
+        alive.append(len(tracker.names) > 0)
+        tracker.add_points(np.ones(size[::-1], np.uint8))
+    assert alive == [False, True, True] * 2
 
 
 def test_whatever_could_be_footage_is_named(tmp_path, pictures):

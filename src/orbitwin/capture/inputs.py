@@ -6,6 +6,7 @@ import tempfile
 import weakref
 import zipfile
 import zlib
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePath
 
@@ -109,34 +110,30 @@ def _list_inputs(
 def _open_shots(
     files: list[tuple[Path, PurePath]], named: set[Path], notes: list[str]
 ) -> list[Shot]:
-    shots: list[Shot] = []
-    left_out: dict[str, list[PurePath]] = {}
+    shots, left_out = list[Shot](), defaultdict(list)
     stills = {name.with_suffix("") for _, name in files if is_photo(name)}
     for path, name in files:
-        is_live = name.with_suffix("") in stills and is_video(name)
-        kind = ""
+        has_still, is_sidecar = name.with_suffix("") in stills, name.suffix.lower() in _SIDECARS
+        is_alone = len(files) == 1 and path in named
         if is_photo(name):
             shots.append(Photo(path, name))
         elif is_raw(name):
-            kind = "RAW photos, which must first be developed to JPEG or TIFF"
-        elif is_video(name) or path in named:
+            left_out["RAW photos, which must first be developed to JPEG or TIFF"].append(name)
+        # A shell's pattern names whatever lies beside the footage, so not all that is named is.
+        elif is_video(name) or is_alone or (path in named and not is_sidecar):
             try:
                 video = Video(path, name)
             except InputError as error:
-                # A shell's pattern names whatever lies beside the footage.
-                if path in named and (len(files) == 1 or (is_video(name) and not is_live)):
+                if is_alone or (path in named and is_video(name) and not has_still):
                     raise
-                if is_video(name):
-                    notes.append(f"Left out: {str(error).replace(str(path), str(name))}")
-                    continue
-            else:
-                if is_live and video.seconds <= _LIVE_PHOTO_SECONDS:
-                    left_out.setdefault("the clips of Live Photos", []).append(name)
-                else:
-                    shots.append(video)
+                notes.append(f"Left out: {str(error).replace(str(path), str(name))}")
                 continue
-        if not is_photo(name) and name.suffix.lower() not in _SIDECARS:
-            left_out.setdefault(kind or "no known kind of photo or video", []).append(name)
+            if has_still and video.seconds <= _LIVE_PHOTO_SECONDS:
+                left_out["the clips of Live Photos"].append(name)
+            else:
+                shots.append(video)
+        elif not is_sidecar:
+            left_out["no known kind of photo or video"].append(name)
     notes += [f"Left out as {kind}: {_listed(names)}." for kind, names in left_out.items()]
     return shots
 

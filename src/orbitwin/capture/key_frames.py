@@ -131,7 +131,7 @@ def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.nd
     odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
     widest = source.expected_count // _ENOUGH_MEASURED + 1
     needed, due = needs.lacking(set()) | needs.only | set(source.starts), 0
-    of_photos = in_parallel(_thumbnail, [photo.read for photo in source.photos.values()])
+    of_photos = in_parallel(lambda p: _thumbnail(next(p.frames([0]))[1]), source.photos.values())
     decoded = np.zeros(source.expected_count, bool)
     for frame, read in progress.track(source, "measuring motion", source.expected_count):
         decoded[frame.source_index] = True

@@ -92,9 +92,8 @@ class Record:
         # Rays that land near the grid, by inverting the radial part; then where exactly they land.
         radii = np.linspace(0, 1.5 if camera.is_fisheye else 3, 1000)  # angles, or their tangents
         bent = np.maximum.accumulate(radii * self._bend(radii**2))
-        radius = np.interp(np.hypot(*seen.T), *(own[: bent.argmax() + 1] for own in (bent, radii)))[
-            :, None
-        ]
+        end = bent.argmax() + 1  # where the polynomial turns back
+        radius = np.interp(np.hypot(*seen.T), bent[:end], radii[:end])[:, None]
         direction = unit(seen)
         rays = np.column_stack(
             [direction * (np.tan(radius) if camera.is_fisheye else radius), np.ones(len(seen))]
