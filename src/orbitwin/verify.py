@@ -11,7 +11,7 @@ import numpy as np
 
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
-from orbitwin.geometry import raster
+from orbitwin.geometry import orbit, raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.mesh.drawing import compare_with_frame
@@ -32,6 +32,7 @@ _SURE_SUPPORT = 3  # consistent views
 _SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
 _LEAST_NCC = 0.55  # of the typical frame's
+_OUTLINED_SPAN_DEG = 60  # from views that lie closer together, silhouettes bound no depth
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
@@ -47,6 +48,7 @@ class Measures:
     mismatched: np.ndarray  # the views that do not show the model where their cameras say
     lost_share: float  # their share of all views
     has_joints: bool
+    span_deg: float  # the widest angle between two views, of the part for which it is least
 
     @property
     def lacks_a_part(self) -> bool:
@@ -80,6 +82,12 @@ class Measures:
             return (
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
+            )
+        if self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _GOOD_AGREEMENT:
+            return (
+                f"The views span only {self.span_deg:.0f} degrees, and stereo confirms only "
+                f"{self.stereo_agreement:.0%} of the surface, so its depth is unknown. Film the "
+                "object from all sides."
             )
         if self.held_out_correlation < _LEAST_CORRELATION[self.has_joints]:
             return (
@@ -140,7 +148,16 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         mismatched,
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
+        _span_deg(trajectory, located.found.box.centre),
     )
+
+
+def _span_deg(trajectory: Trajectory, centre: np.ndarray) -> float:
+    spans = []
+    for poses in np.linalg.inv(trajectory.root_from_parts):
+        cameras = list(map(Camera.moved, trajectory.cameras, poses))
+        spans.append(orbit.angles_deg(cameras, centre).max())
+    return float(min(spans))
 
 
 def _compare_with_frames(located: Located, trajectory: Trajectory, model: Model) -> np.ndarray:

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.kinematics import Joint, world_from_parts
+from orbitwin.geometry.kinematics import Joint, MovingPart, world_from_parts
 from orbitwin.motion.joints.growth import INLIER, NOISE, WINDOW, Grower
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.tracks import ABOVE_GROUND, Tracks
@@ -23,6 +23,7 @@ _LEAST_GAIN = 100.0  # observations explained
 _LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
 _LEAST_TRAVEL = 0.05, np.radians(8)  # a slider's, a hinge's
 _MOST_AXIS_ERROR_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
+_MOST_AXIS_ERROR = 0.025  # or this much of a hinge's swing, since such errors swing little
 _LEAST_BASE = 0.02  # of the part's tracks; strays that fit a static point by chance are fewer
 _HELD_OUT = 4  # every so many tracks
 _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do better than one
@@ -57,7 +58,7 @@ def find_joints(
         same = [k for k, h in enumerate(found) if _is_same_hinge(h.joint, best.joint)]
         if same:  # a part that was lost and found again
             found[same[0]] = best = found[same[0]].merge(best, in_parent, box.centre)
-        elif best.finished(in_parent, box.centre).axis_error_deg > _MOST_AXIS_ERROR_DEG:
+        elif not _is_determined(best.finished(in_parent, box.centre)):
             break
         elif not (is_wanted or best.joint.parent or _has_base(tracks, best, known, box)):
             return [replace(best, is_root_motion=True)]
@@ -68,6 +69,11 @@ def find_joints(
             found.append(best)
         known = replace(known, error=np.minimum(known.error, _errors(in_parent, best, box)))
     return found
+
+
+def _is_determined(part: MovingPart) -> bool:
+    swing_deg = np.degrees(np.ptp(part.joint.values)) * part.joint.is_hinge
+    return bool(part.axis_error_deg <= max(_MOST_AXIS_ERROR_DEG, _MOST_AXIS_ERROR * swing_deg))
 
 
 def _errors(tracks: Tracks, part: Hypothesis, box: Box) -> np.ndarray:
