@@ -153,6 +153,8 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
 
 
 def _span_deg(trajectory: Trajectory, centre: np.ndarray) -> float:
+    if trajectory.joints and not trajectory.stands:
+        return np.inf  # the initialiser has judged whether its parts' depth is known
     spans = []
     for poses in np.linalg.inv(trajectory.root_from_parts):
         cameras = list(map(Camera.moved, trajectory.cameras, poses))
