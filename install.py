@@ -13,20 +13,21 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 BIN = Path(".venv", "Scripts" if os.name == "nt" else "bin")
+PYTHON = str(ROOT / BIN / "python")
 PIP = "pip", "install", "--constraint", "constraints.txt"
 
 
 def run_module(*words: str, quietly: bool = False) -> bool:
-    command = [str(ROOT / BIN / "python"), "-m", *words]
     errors = subprocess.DEVNULL if quietly else None
-    return subprocess.run(command, cwd=ROOT, stderr=errors).returncode == 0
+    return subprocess.run([PYTHON, "-m", *words], cwd=ROOT, stderr=errors).returncode == 0
 
 
 def install_cpu_torch() -> bool:
     """From pip's own sources if they have it, as a mirror may. Else uv knows where it is."""
     pin = re.findall(r"^torch==\S+", (ROOT / "constraints.txt").read_text(), re.MULTILINE)[0]
     return run_module(*PIP, f"{pin}+cpu", quietly=True) or (
-        run_module(*PIP, "uv") and run_module("uv", *PIP, "--torch-backend", "cpu", pin)
+        run_module(*PIP, "uv")
+        and run_module("uv", *PIP, "--python", PYTHON, "--torch-backend=cpu", pin)
     )
 
 

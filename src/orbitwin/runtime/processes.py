@@ -11,7 +11,7 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,7 +49,7 @@ def run_child(module: str, request: object, kind: type[Value]) -> Value:
                 steps = (line for line in child.stdout or () if line.startswith(_STEP))
                 for line, same in itertools.groupby(steps):
                     _, label, total = line.split("\t")
-                    list(progress.track(same, label, int(total)))
+                    _show_steps(same, label, int(total))
             except BaseException:
                 child.kill()
                 raise
@@ -62,6 +62,13 @@ def run_child(module: str, request: object, kind: type[Value]) -> Value:
                 "and the free memory, and run again."
             )
         return store.load(work / _RESULT, kind)
+
+
+def _show_steps(steps: Iterator[str], label: str, total: int) -> None:
+    """A full bar goes at once, not with the child's next line."""
+    for first in steps:
+        loop = itertools.chain([first], itertools.islice(steps, total - 1))
+        list(progress.track(loop, label, total))
 
 
 def describe_exit(status: int, log: str) -> str:
