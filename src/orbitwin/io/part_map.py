@@ -1,30 +1,23 @@
 """Pictures of which part is which, and of the surface that no frame shows."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import cv2
 import numpy as np
 
-from orbitwin.geometry import orbit, raster
+from orbitwin.geometry import raster
 from orbitwin.geometry.box import Box
-from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import look_at, unit
-from orbitwin.geometry.visibility import Projection
 from orbitwin.io.renders import four_sides
 from orbitwin.mesh.model import Model, part_name
 
 _PAPER, _INK, _BASE = 244, (30, 30, 30), (225, 225, 225)
-_VIEWS, _SIDE = 24, 480  # that are asked what they show; pixels
-_TOLERANCE = 0.015  # of the model's diagonal, behind a depth buffer
 _STRIPE = 6  # pixels
 
 
-def draw_part_maps(
-    model: Model, cameras: Sequence[Camera], view: int, side: int
-) -> list[np.ndarray]:
+def draw_part_maps(model: Model, view: int, side: int) -> list[np.ndarray]:
     """The model as posed in `view`: from the front and the back, above and then below."""
-    mesh, seen = model.in_view(view), _find_seen(model, cameras)
+    mesh = model.in_view(view)
     box = Box.around(mesh.vertices)
     above = four_sides(box, side)[::2]
     eyes = [box.centre + (camera.position - box.centre) * (1, 1, -1.5) for camera in above]
@@ -41,7 +34,7 @@ def draw_part_maps(
             np.argwhere(drawn.covered),
         )
         light = 0.45 + 0.55 * np.abs(unit(drawn.blend(mesh.faces, mesh.normals)) @ camera.forward)
-        is_guessed = drawn.blend(mesh.faces, seen[:, None])[:, 0] < 0.5
+        is_guessed = drawn.blend(mesh.faces, mesh.seen[:, None])[:, 0] < 0.5
         picture = np.full((side, side, 3), _PAPER, np.uint8)
         shades = colours[parts] * light[:, None]
         shades[is_guessed & (pixels.sum(1) // _STRIPE % 2 == 0)] = (200, 30, 30)
@@ -50,21 +43,6 @@ def draw_part_maps(
             _write_name(picture, pixels[parts == part], part_name(part))
         pictures.append(picture)
     return pictures
-
-
-def _find_seen(model: Model, cameras: Sequence[Camera]) -> np.ndarray:
-    """[N]: the vertices that some frame shows."""
-    seen = np.zeros(len(model.mesh.vertices), bool)
-    tolerance = _TOLERANCE * Box.around(model.mesh.vertices).diagonal
-    for view in orbit.spread_out(cameras, _VIEWS):
-        mesh, camera = model.in_view(view), cameras[view].resized(_SIDE / cameras[view].size.max())
-        projection = Projection.of(mesh.vertices, camera)
-        depth = raster.rasterise(
-            projection.pixels, projection.depth, mesh.faces, camera.shape
-        ).depth
-        is_facing = ((camera.position - mesh.vertices) * mesh.normals).sum(1) > 0
-        seen |= is_facing & projection.visible(depth, tolerance)
-    return seen
 
 
 def _write_name(picture: np.ndarray, pixels: np.ndarray, name: str) -> None:

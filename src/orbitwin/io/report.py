@@ -83,7 +83,7 @@ class Report:
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
         drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
-        maps = draw_part_maps(model, cameras, most_open, _PICTURE_SIDE)
+        maps = draw_part_maps(model, most_open, _PICTURE_SIDE)
         self._pictures["maps"] = [_embedded(picture) for picture in maps]
         for view in self._pictures["rows"]:
             camera = _small(cameras[view])
