@@ -70,8 +70,7 @@ def test_bones_that_left_their_joints_are_refused_only_where_joints_are_written(
 
 
 def test_an_open_surface_is_shown_but_not_simulated(out):
-    box = trimesh.creation.box()
-    trimesh.Trimesh(box.vertices, box.faces[1:]).export(out / "object.glb")
+    trimesh.Trimesh(np.eye(3) - 1 / 3, [[0, 1, 2]]).export(out / "object.glb")
     assert orbitwin.convert(out, "usdz").exists()
     with pytest.raises(orbitwin.InputError, match="not closed"):
         orbitwin.convert(out, "mjcf")

@@ -13,9 +13,10 @@ from PIL import Image
 import orbitwin
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.triangles import Triangles
-from orbitwin.io import robot
+from orbitwin.io import mjcf, urdf
 from orbitwin.io.asset import Asset
 from orbitwin.io.links import RobotOptions
+from orbitwin.io.robot import write_meshes
 from orbitwin.mesh.clearance import clear_pieces
 from orbitwin.mesh.limits import find_limits
 
@@ -56,8 +57,10 @@ def folder(tmp_path_factory):
     owners = np.repeat(range(4), [len(part.vertices) for part in parts])
     maps, uv = {"texture": Image.new("RGB", (4, 4))}, mesh.vertices[:, :2]
     asset = Asset(mesh.vertices, mesh.vertex_normals, uv, owners, mesh.faces, maps, joints)
-    robot.export_mjcf(asset, folder := tmp_path_factory.mktemp("cupboard"), RobotOptions())
-    robot.export_urdf(asset, folder, RobotOptions(fixed_base=True))
+    robot = write_meshes(asset, folder := tmp_path_factory.mktemp("cupboard"), RobotOptions())
+    mjcf.write_mjcf(robot, folder)
+    mjcf.write_scene(robot, folder)
+    urdf.write_urdf(replace(robot, options=RobotOptions(fixed_base=True)), folder)
     return folder
 
 
@@ -131,8 +134,10 @@ def test_a_cube_falls_into_a_rigid_cup_beside_a_named_cabinet_with_servos(cabine
     assert reached == pytest.approx(targets, rel=0.03)
     assert model.body("b_base").subtreemass[0] == pytest.approx(3)
 
-    urdf = orbitwin.convert(out, "urdf", ros_package="kitchen/cup").read_text()
-    paths = [word.split('"')[0] for word in urdf.split('filename="package://kitchen/cup/')[1:]]
+    assert mujoco.MjModel.from_xml_path(str(tmp_path / "a/scene.xml")).nlight == 1
+
+    text = orbitwin.convert(out, "urdf", ros_package="kitchen/cup").read_text()
+    paths = [word.split('"')[0] for word in text.split('filename="package://kitchen/cup/')[1:]]
     assert sorted(out / "exports/urdf" / path for path in paths) == sorted(out.glob("exp*/*/*/*j"))
 
 

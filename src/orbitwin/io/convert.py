@@ -2,16 +2,18 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from orbitwin.errors import InputError
 from orbitwin.geometry.transforms import compose
-from orbitwin.io import colmap, dataset, meshes, robot, usdz
+from orbitwin.io import colmap, dataset, meshes, mjcf, urdf
 from orbitwin.io.folder import ScanFolder
 from orbitwin.io.gltf import GLTF_FROM_OBJECT
 from orbitwin.io.gltf_reader import read_glb
 from orbitwin.io.links import RobotOptions
+from orbitwin.io.robot import write_meshes
 from orbitwin.settings import Format, Units, Up, choice
 
 _DATASETS = {Format.COLMAP: colmap.export_colmap, Format.NERFSTUDIO: dataset.export_nerfstudio}
@@ -20,7 +22,7 @@ _MESHES = {
     Format.PLY: meshes.export_ply,
     Format.STL: meshes.export_stl,
 }
-_ROBOTS = {Format.URDF: robot.export_urdf, Format.MJCF: robot.export_mjcf}
+_ROBOTS = {Format.URDF: urdf.write_urdf, Format.MJCF: mjcf.write_mjcf}
 _TAKEN_BY = {
     "up": [*_MESHES, Format.USDZ],
     "units": [*_MESHES, Format.USDZ],
@@ -73,15 +75,22 @@ def convert(
     if size:
         asset = asset.scaled(size / asset.longest_side)
     if kind in _ROBOTS:
-        return _ROBOTS[kind](asset, folder, options)
+        robot = write_meshes(asset, folder, options)
+        if kind is Format.MJCF:
+            mjcf.write_scene(robot, folder)
+        return _ROBOTS[kind](robot, folder)
     axes = GLTF_FROM_OBJECT if up is Up.Y else np.eye(3)
     file_from_object = compose(axes * (1000 if units is Units.MM else 1), np.zeros(3))
     if kind in _MESHES:
         return _MESHES[kind](asset.moved(file_from_object), folder)
-    return usdz.export_usdz(asset, folder, options, file_from_object, scan.frames)
+    try:
+        from orbitwin.io.usdz import export_usdz
+    except ModuleNotFoundError:
+        raise InputError('USDZ needs OpenUSD. In a checkout, run: pip install ".[usd]"') from None
+    return export_usdz(asset, folder, options, file_from_object, scan.frames)
 
 
-def _check_options(kind: Format, given: dict[str, object]) -> None:
+def _check_options(kind: Format, given: dict[str, Any]) -> None:
     for key, value in given.items():
         flag = "--" + key.replace("_", "-")
         if value is not None and value is not False and kind not in _TAKEN_BY[key]:

@@ -73,27 +73,31 @@ class Dynamics:
         return self.friction / max(speed, self.friction / (_MOST_DAMPING * self.inertia))
 
 
+def is_solid(asset: Asset) -> bool:
+    try:
+        return bool(asset.welded()[0].to_manifold().volume() > 0)
+    except ManifoldError:
+        return False
+
+
 def simplify_parts(asset: Asset) -> list[Triangles]:
     """Each part as a coarse solid, in the object frame."""
-    solids = []
-    for part, origin in enumerate(asset.origins):
-        solid, _ = asset.part(part).welded()
-        try:
-            volume = solid.to_manifold().volume()
-        except ManifoldError:
-            volume = 0
-        if volume <= 0:
-            raise InputError(
-                f"The surface of '{part_name(part)}' in object.glb is not closed, or faces "
-                "inwards, so it cannot be simulated. Mend it in your editor, or export an OBJ."
-            )
-        solids.append(Triangles(solid.vertices + origin, solid.faces).simplified(_COARSE_TRIANGLES))
-    return solids
+    solids = (asset.part(part).welded()[0] for part in range(len(asset.origins)))
+    return [
+        Triangles(solid.vertices + origin, solid.faces).simplified(_COARSE_TRIANGLES)
+        for solid, origin in zip(solids, asset.origins, strict=True)
+    ]
 
 
 def weigh_links(asset: Asset, total_mass: float | None) -> list[Link]:
     """A part weighs what its skin does, and that is spread evenly through it."""
     parts = [asset.part(part) for part in range(len(asset.origins))]
+    for number, part in enumerate(parts):
+        if not is_solid(part):
+            raise InputError(
+                f"The surface of '{part_name(number)}' in object.glb is not closed, or faces "
+                "inwards, so it cannot be simulated. Mend it in your editor, or export an OBJ."
+            )
     bodies = [trimesh.Trimesh(part.vertices, part.faces, process=False) for part in parts]
     masses = DENSITY * np.array([min(body.volume, _SKIN_M * body.area) for body in bodies])
     masses *= (total_mass or masses.sum()) / masses.sum()

@@ -25,7 +25,7 @@ def write_obj(asset: Asset, path: Path, prefix: str = "") -> None:
     """The material of that `prefix` must lie beside `path`."""
     solid, _ = asset.welded()
     corners = np.stack([solid.faces, asset.faces, asset.faces], -1).reshape(-1, 9) + 1
-    with store.replacing(path) as partial, partial.open("w") as file:
+    with store.replacing(path) as partial, partial.open("w", encoding="utf-8") as file:
         file.write(f"mtllib {prefix}material.mtl\nusemtl {prefix}object\n")
         np.savetxt(file, solid.vertices, "v %.9g %.9g %.9g")
         np.savetxt(file, asset.normals, "vn %.5f %.5f %.5f")

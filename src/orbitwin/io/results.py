@@ -8,7 +8,10 @@ import trimesh
 
 from orbitwin.capture.source import Frame
 from orbitwin.geometry.camera import Camera
-from orbitwin.io import gltf, nerfstudio, robot
+from orbitwin.io import gltf, mjcf, nerfstudio, urdf
+from orbitwin.io.gltf_reader import read_glb
+from orbitwin.io.links import RobotOptions
+from orbitwin.io.robot import write_meshes
 from orbitwin.mesh.model import Model
 
 CLOUD = "cloud.ply"
@@ -21,7 +24,12 @@ def write_results(
     nerfstudio.write_masks(model, frames, cameras, out)
     nerfstudio.write_transforms(frames, cameras, model, out / "transforms.json")
     gltf.write_glb(model, [frame.time for frame in frames], out / "object.glb")
-    return robot.write_robot(out, model.joints) if model.joints else []
+    if not model.joints:
+        return []
+    robot = write_meshes(read_glb(out / "object.glb", model.joints), out, RobotOptions())
+    urdf.write_urdf(robot, out)
+    mjcf.write_mjcf(robot, out)
+    return [dynamics.limits for dynamics in robot.dynamics]
 
 
 def write_cloud(points: np.ndarray, out: Path) -> None:

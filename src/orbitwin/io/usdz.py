@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
+from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, UsdUtils
 from scipy.spatial.transform import Rotation
 
-from orbitwin.errors import InputError
 from orbitwin.geometry.kinematics import world_from_parts
 from orbitwin.geometry.transforms import scale_of, transform_points
 from orbitwin.io.asset import Asset
@@ -18,18 +17,15 @@ from orbitwin.io.links import (
     Link,
     RobotOptions,
     estimate_dynamics,
+    is_solid,
     simplify_parts,
     weigh_links,
 )
 from orbitwin.mesh.model import joint_name, part_name
 from orbitwin.runtime import store
 
-try:
-    from pxr import Gf, Sdf, Usd, UsdGeom, UsdPhysics, UsdShade, UsdUtils
-except ImportError:
-    Usd = None
-
 _CODES_PER_SECOND = 24  # Blender plays at that rate, whatever the file says
+_PHOTO_S = 0.25  # from one frame to the next, where they have no times
 _SLIP = 1e-4  # of a joint's range a second: the speed at which its brake has its whole force
 
 
@@ -41,33 +37,34 @@ def export_usdz(
     frames: list[dict[str, Any]],
 ) -> Path:
     """`asset` is in metres, with Z up."""
-    if Usd is None:
-        raise InputError('USDZ needs OpenUSD. In a checkout, run: pip install ".[usd]"')
     placed, per_metre = asset.moved(file_from_object), scale_of(file_from_object)
-    with tempfile.TemporaryDirectory(prefix="orbitwin-") as name:
+    stage = Usd.Stage.CreateInMemory()
+    UsdGeom.SetStageUpAxis(stage, "Z" if file_from_object[2, 2] else "Y")
+    UsdGeom.SetStageMetersPerUnit(stage, 1 / round(per_metre))
+    root = UsdGeom.Xform.Define(stage, f"/{options.name or 'object'}").GetPrim()
+    stage.SetDefaultPrim(root)
+    Usd.ModelAPI(root).SetKind("component")
+    material = _add_material(root, list(asset.maps))
+    names = map(part_name, range(len(asset.origins)))
+    bodies = [_add(UsdGeom.Xform, root, n).GetPrim() for n in names] if asset.joints else [root]
+    for part, body in enumerate(bodies):
+        _add_mesh(body, placed.part(part), placed.origins[part], material)
+    # An open surface can still be shown; a simulator then estimates its mass.
+    is_weighed = asset.joints or options.mass or is_solid(asset)
+    links = weigh_links(asset, options.mass) if is_weighed else []
+    for part, link in enumerate(links):
+        _add_mass(bodies[part], link, asset.origins[part], file_from_object)
+    if asset.joints:
+        dynamics = estimate_dynamics(asset, simplify_parts(asset), links)
+        _add_joints(root, bodies, placed, dynamics, per_metre)
+        _add_animation(root, bodies, placed, frames)
+    if options.fixed_base:
+        _add(UsdPhysics.FixedJoint, root, "root").CreateBody1Rel().AddTarget(bodies[0].GetPath())
+    with tempfile.TemporaryDirectory(prefix="orbitwin-", ignore_cleanup_errors=True) as name:
         work = Path(name)
-        stage = Usd.Stage.CreateNew(str(work / "object.usdc"))
-        UsdGeom.SetStageUpAxis(stage, "Z" if file_from_object[2, 2] else "Y")
-        UsdGeom.SetStageMetersPerUnit(stage, 1 / round(per_metre))
-        root = UsdGeom.Xform.Define(stage, f"/{options.name or 'object'}").GetPrim()
-        stage.SetDefaultPrim(root)
-        Usd.ModelAPI(root).SetKind("component")
-        material = _add_material(root, asset.maps, work)
-        names = map(part_name, range(len(asset.origins)))
-        bodies = [_add(UsdGeom.Xform, root, n).GetPrim() for n in names] if asset.joints else [root]
-        links = weigh_links(asset, options.mass)
-        for part, body in enumerate(bodies):
-            _add_mesh(body, placed.part(part), placed.origins[part], material)
-            _add_mass(body, links[part], asset.origins[part], file_from_object)
-        if asset.joints:
-            dynamics = estimate_dynamics(asset, simplify_parts(asset), links)
-            _add_joints(root, bodies, placed, dynamics, per_metre)
-            _add_animation(root, bodies, placed, frames)
-        if options.fixed_base:
-            _add(UsdPhysics.FixedJoint, root, "root").CreateBody1Rel().AddTarget(
-                bodies[0].GetPath()
-            )
-        stage.Save()
+        for role, picture in asset.maps.items():
+            picture.save(work / f"{role}.jpg", quality=95, subsampling=0)
+        stage.GetRootLayer().Export(str(work / "object.usdc"))
         UsdUtils.CreateNewUsdzPackage(str(work / "object.usdc"), str(work / "object.usdz"))
         with store.replacing(folder / "object.usdz") as partial:
             shutil.copyfile(work / "object.usdz", partial)
@@ -78,7 +75,7 @@ def _add(schema: Any, parent: Any, name: str) -> Any:
     return schema.Define(parent.GetStage(), parent.GetPath().AppendChild(name))
 
 
-def _add_material(root: Any, maps: dict[str, Image.Image], work: Path) -> Any:
+def _add_material(root: Any, maps: list[str]) -> Any:
     material, kinds = _add(UsdShade.Material, root, "material"), Sdf.ValueTypeNames
     reader, surface = (_add(UsdShade.Shader, material.GetPrim(), n) for n in ("reader", "surface"))
     reader.CreateIdAttr("UsdPrimvarReader_float2")
@@ -90,8 +87,7 @@ def _add_material(root: Any, maps: dict[str, Image.Image], work: Path) -> Any:
         "normal": ("normal", kinds.Normal3f, "rgb", kinds.Float3),
         "occlusion": ("occlusion", kinds.Float, "r", kinds.Float),
     }
-    for name, picture in maps.items():
-        picture.save(work / f"{name}.jpg", quality=95, subsampling=0)
+    for name in maps:
         texture = _add(UsdShade.Shader, material.GetPrim(), name)
         texture.CreateIdAttr("UsdUVTexture")
         texture.CreateInput("file", kinds.Asset).Set(f"./{name}.jpg")
@@ -125,12 +121,12 @@ def _add_mesh(body: Any, part: Asset, origin: np.ndarray, material: Any) -> None
     st = UsdGeom.PrimvarsAPI(mesh).CreatePrimvar("st", kind, "faceVarying")
     st.Set(part.uv[part.faces.ravel()].astype(np.float32))
     UsdShade.MaterialBindingAPI.Apply(mesh.GetPrim()).Bind(material)
+    UsdPhysics.RigidBodyAPI.Apply(body)
     UsdPhysics.CollisionAPI.Apply(mesh.GetPrim())
     UsdPhysics.MeshCollisionAPI.Apply(mesh.GetPrim()).CreateApproximationAttr("convexDecomposition")
 
 
 def _add_mass(body: Any, link: Link, origin: np.ndarray, file_from_object: np.ndarray) -> None:
-    UsdPhysics.RigidBodyAPI.Apply(body)
     mass, linear = UsdPhysics.MassAPI.Apply(body), file_from_object[:3, :3]
     moments, axes = np.linalg.eigh(linear @ link.inertia @ linear.T)
     mass.CreateMassAttr(link.mass)
@@ -173,7 +169,9 @@ def _add_animation(
     root: Any, bodies: list[Any], asset: Asset, frames: list[dict[str, Any]]
 ) -> None:
     """In a variant, since time samples would override what a simulator computes."""
-    times = np.array([frame.get("time", frame["source_index"]) for frame in frames])
+    times = np.array([frame.get("time", np.nan) for frame in frames])
+    if np.isnan(times).any():
+        times = _PHOTO_S * np.arange(len(frames))
     codes, stage = _CODES_PER_SECOND * (times - times[0]), root.GetStage()
     stage.SetTimeCodesPerSecond(_CODES_PER_SECOND)
     stage.SetFramesPerSecond(_CODES_PER_SECOND)
