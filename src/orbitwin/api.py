@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, Unpack
 
 from orbitwin.arguments import PathName, ScanArguments, expand_keywords
+from orbitwin.capture import choices
 from orbitwin.capture.inputs import Inputs, open_source
 from orbitwin.capture.source import Source
 from orbitwin.errors import OrbitwinError
@@ -40,6 +41,8 @@ def scan(
     report.facts["clips"] = source.clips
     report.warnings += source.notes
     report.note_paths(source.paths, arguments)
+    if (out / choices.NAME).exists() and not arguments["choices"]:
+        report.warnings.append(f"The folder's {choices.NAME} was not used. Give it with --choices.")
     cache = Cache(out / publishing.STAGES)
     with (
         progress.shown(show_progress),

@@ -63,3 +63,12 @@ def test_a_wrong_file_names_its_fault(path, change, cause):
     path.write_text(json.dumps(json.loads(path.read_text()) | change))
     with pytest.raises(InputError, match=cause):
         read_choices(path)
+
+
+def test_a_scan_that_passes_over_its_folders_choices_says_so(clip, tmp_path, command):
+    words = "scan", clip, "-o", tmp_path, "--until", "frames"
+    assert "--choices" not in command(*words)[1]
+    write_choices(Choices(CHOICES.clicks), tmp_path / "choices.json")
+    assert "was not used" in command(*words)[1]
+    status, said = command(*words, "--choices", tmp_path / "choices.json")
+    assert (status, "was not used" in said) == (0, False)
