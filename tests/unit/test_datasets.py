@@ -15,8 +15,6 @@ import trimesh
 from PIL import Image
 
 import orbitwin
-from orbitwin.io.dataset import export_nerfstudio
-from orbitwin.io.folder import ScanFolder
 from orbitwin.io.nerfstudio import write_transforms
 
 READ_COLMAP = """
@@ -90,7 +88,7 @@ def test_undistorted_pictures_show_each_ray_where_their_cameras_say(tmp_path, rn
     write_transforms(frames, cameras, None, out / "transforms.json")
     (out / "report.json").write_text('{"format": 1, "status": "stopped after cameras"}')
 
-    folder = export_nerfstudio(ScanFolder.opened(out), tmp_path / "export")
+    folder = orbitwin.convert(out, "nerfstudio", tmp_path / "export")
 
     document = json.loads((folder / "transforms.json").read_text())
     assert (document["camera_model"], "ply_file_path" in document) == ("OPENCV", False)
@@ -109,7 +107,7 @@ def test_undistorted_pictures_show_each_ray_where_their_cameras_say(tmp_path, rn
 def test_nerfstudio_has_masks_and_coloured_points(cabinet_out, tmp_path):
     out = shutil.copytree(cabinet_out, tmp_path / "out")
     (out / "images/000003.jpg").unlink()
-    folder = export_nerfstudio(ScanFolder.opened(out), tmp_path / "export")
+    folder = orbitwin.convert(out, "nerfstudio", tmp_path / "export")
     document = json.loads((folder / "transforms.json").read_text())
     assert len(document["frames"]) == len(cabinet.FRAMES) - 1
     for entry in document["frames"]:
@@ -120,7 +118,8 @@ def test_nerfstudio_has_masks_and_coloured_points(cabinet_out, tmp_path):
     colours = np.transpose([cloud.point_data[name] for name in ("red", "green", "blue")])
     for (low, high), colour in zip(cabinet.BOXES, cabinet.COLOURS, strict=True):
         inside = ((cloud.points > low - 1e-4) & (cloud.points < high + 1e-4)).all(1)
-        assert np.unique(colours[inside].astype(np.uint8), axis=0).tolist() == [list(colour)]
+        # The texture is a JPEG, which rounds a flat colour.
+        assert np.abs(colours[inside].astype(np.uint8) - np.array(colour)).max() <= 1
 
 
 @pytest.mark.parametrize("has_cloud", [False, True])

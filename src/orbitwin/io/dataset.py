@@ -104,7 +104,9 @@ def write_pictures(scan: ScanFolder, folder: Path) -> list[Picture]:
             pixels = pixels if target is image else (pixels > 127) * np.uint8(255)
             nerfstudio.write_picture(pixels, folder / target)
         pose = cameras[view].world_from_camera @ pinhole.world_from_camera
-        return Picture(view, replace(pinhole, world_from_camera=pose), image, next(iter(mask), None))
+        return Picture(
+            view, replace(pinhole, world_from_camera=pose), image, next(iter(mask), None)
+        )
 
     return list(progress.track(in_parallel(write, views), "undistorting", len(views)))
 
