@@ -85,8 +85,9 @@ def test_the_chest_settles_on_a_plane_and_its_cavity_is_open(chest_out, truth_fr
 
 
 def test_the_lid_sweeps_without_sinking_into_the_base(chest_out):
-    model = mujoco.MjModel.from_xml_path(str(chest_out / "object.xml"))
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_FILTERPARENT)
+    model = mujoco.MjModel.from_xml_path(
+        str(chest_out / "object.urdf")
+    )  # which excludes no contact
     data = mujoco.MjData(model)
 
     def penetration(value):
