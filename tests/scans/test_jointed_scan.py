@@ -85,9 +85,8 @@ def test_the_chest_settles_on_a_plane_and_its_cavity_is_open(chest_out, truth_fr
 
 
 def test_the_lid_sweeps_without_sinking_into_the_base(chest_out):
-    model = mujoco.MjModel.from_xml_path(
-        str(chest_out / "object.urdf")
-    )  # which excludes no contact
+    # The MJCF excludes these contacts.
+    model = mujoco.MjModel.from_xml_path(str(chest_out / "object.urdf"))
     data = mujoco.MjData(model)
 
     def penetration(value):
