@@ -59,7 +59,9 @@ def clear_pieces(
             for moved, sweep in sweeps
             if moved[first] != moved[second]
         ]
-        if joints[second - 1].parent != first:
+        is_joined = joints[second - 1].parent == first
+        apart = gap if is_joined else 2 * gap  # in PyBullet, doors snag as their edges pass
+        if not is_joined:
             # One may have to make way for the other, as a door does for a drawer behind it.
             relative = [_stop_at_obstacle(bodies[first], bodies[second], path) for path in relative]
             filmed = world_from_parts(joints, count := len(joints[0].values))
@@ -67,7 +69,7 @@ def clear_pieces(
             relative += [[pose, pose] for pose in np.linalg.inv(states[first]) @ states[second]]
         for path in relative:
             for step in pairwise(path):
-                _separate(parts[first], parts[second], np.array(step), gap)
+                _separate(parts[first], parts[second], np.array(step), apart)
     return [
         [p.mesh.unpinched() for p in link if p.solid.volume() > gap * p.solid.surface_area() / 8]
         for link in parts
