@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from orbitwin.api import scan
     from orbitwin.apps.batch.run import batch
     from orbitwin.apps.evaluation.evaluate import evaluate
+    from orbitwin.apps.retexturing import retexture
     from orbitwin.apps.train import train_segmenter
     from orbitwin.geometry.camera import Camera
     from orbitwin.io.convert import convert
@@ -27,6 +28,7 @@ __all__ = [
     "convert",
     "evaluate",
     "load",
+    "retexture",
     "scan",
     "train_segmenter",
 ]
@@ -40,6 +42,7 @@ _HOMES = {
     "convert": "io.convert",
     "evaluate": "apps.evaluation.evaluate",
     "load": "result",
+    "retexture": "apps.retexturing",
     "scan": "api",
     "train_segmenter": "apps.train",
 }

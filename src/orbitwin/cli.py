@@ -123,6 +123,23 @@ def export(
 
 
 @app.command()
+def retexture(
+    scanned: Scanned,
+    mesh: Annotated[Path, typer.Argument(help="Your edit of its model: GLB, OBJ, PLY or STL.")],
+    to: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.glb", help="A new file.")],
+    texture_size: Annotated[int, typer.Option(metavar="N", help="The texture's side.")] = 2048,
+    normal_map: Annotated[
+        bool, typer.Option("--normal-map", help="Shade it like the scan's surface.")
+    ] = False,
+) -> None:
+    """Texture a mesh that you edited, from the scan's frames."""
+    path = orbitwin.retexture(
+        scanned, mesh, to, texture_size=texture_size, normal_map=normal_map, show_progress=True
+    )
+    typer.echo(path)
+
+
+@app.command()
 def markers(
     out: Annotated[Path, typer.Option("--out", "-o", metavar="FILE.pdf", help="A new file.")],
     marker_size: Annotated[

@@ -22,6 +22,7 @@ from orbitwin.settings import (
     MAX_PARTS,
     PRESETS,
     SEGMENTERS,
+    TEXTURE_SIDES,
     Device,
     MeshSettings,
     Preset,
@@ -30,7 +31,7 @@ from orbitwin.settings import (
     choice,
 )
 
-_TRIANGLES, _TEXTURE_SIDES, _SIZES = (500, 1_000_000), (256, 8192), (0.001, 100)
+_TRIANGLES, _SIZES = (500, 1_000_000), (0.001, 100)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ def check_options(source: Source, given: ScanArguments) -> Options:
         ("size in metres", size, _SIZES),
         ("marker size in metres", marker_size, _SIZES),
         ("number of triangles", triangles, _TRIANGLES),
-        ("texture's size", texture_size, _TEXTURE_SIDES),
+        ("texture's size", texture_size, TEXTURE_SIDES),
     ):
         if value is not None and not least <= value <= most:
             raise InputError(f"The {name} must be from {least} to {most}.")

@@ -9,6 +9,7 @@ from orbitwin.errors import InputError
 Choice = TypeVar("Choice", bound=StrEnum)
 
 MAX_PARTS = 10
+TEXTURE_SIDES = 256, 8192  # the least and the most
 SEGMENTERS = "ncut", "transformer"
 SEGMENTER = "ncut"
 

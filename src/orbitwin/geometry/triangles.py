@@ -1,5 +1,6 @@
 """A bare triangle mesh, and its simplification."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import manifold3d
@@ -52,3 +53,9 @@ class Triangles:
         twins = np.unique(KDTree(vertices).query_pairs(apart, output_type="ndarray"))
         vertices[twins] += rng.normal(0, 3 * apart, (len(twins), 3))
         return Triangles(vertices, self.faces)
+
+
+def joined(meshes: Sequence[Triangles]) -> Triangles:
+    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes[:-1])])
+    faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]
+    return Triangles(np.vstack([mesh.vertices for mesh in meshes]), np.vstack(faces))

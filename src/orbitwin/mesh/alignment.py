@@ -16,9 +16,10 @@ from orbitwin.mesh.views import Sighting
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.vision.pictures import sample_bilinear
 
-_BLURS_PX = 2.4, 1.4, 0.8, 0.8  # from step to step
-_CELL, _WINDOW = 1.5, 1.2  # of the tessellation's edge; cells
-_LEAST_WEIGHT = 0.05  # of the best frame's, for a vertex to take part
+_BLURS_PX = 1.6, 1.0, 0.7, 0.6  # from step to step
+_CELL, _WINDOW = 1.5, 0.8  # of the tessellation's edge; cells
+_LEAST_CELL_PX = 10  # fewer pixels would let the flow follow noise and aliasing
+_LEAST_WEIGHT = 0.01  # of the best frame's, for a vertex to take part
 _NOISE = 0.5  # grey levels after the band-pass, which leaves plain surface unmoved
 _PULL = 0.03  # of the flow towards none, which holds it along a straight edge
 
@@ -42,7 +43,7 @@ def align(sightings: Sequence[Sighting], weights: np.ndarray) -> tuple[np.ndarra
 class _Warp:
     def __init__(self, sighting: Sighting, used: np.ndarray) -> None:
         self.sighting, self.used = sighting, used
-        self.cell = max(_CELL * sighting.edge_px, 4)
+        self.cell = max(_CELL * sighting.edge_px, _LEAST_CELL_PX)
         self.pixels = sighting.pixels[used] - sighting.corner
         shape = (np.array(sighting.grey.shape) / self.cell).astype(int) + 1
         self.cells = (self.pixels / self.cell).astype(int) @ (1, shape[1])
@@ -61,7 +62,9 @@ class _Warp:
         (x, y), mean = self.slopes, mean[self.used]
         error = mean - self.greys
         terms = x * x, x * y, y * y, x * error, y * error, mean * self.greys, mean**2, self.greys**2
-        sums = [np.bincount(self.cells, term, self.grid[..., 0].size) for term in terms]
+        # The band-pass reaches across depth edges, to what lies behind.
+        clear = np.clip(self.sighting.to_edge[self.used] / (2 * most) - 1, 0, 1)
+        sums = [np.bincount(self.cells, clear * term, self.grid[..., 0].size) for term in terms]
         grids = np.float32(sums).T.reshape(*self.grid.shape[:2], -1)
         xx, xy, yy, xe, ye, both, expected, seen = cv2.split(
             cv2.GaussianBlur(grids, (0, 0), _WINDOW)

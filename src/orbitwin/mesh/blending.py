@@ -11,14 +11,21 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
+from scipy.spatial import KDTree
 
 from orbitwin.mesh.tessellation import Tessellation
-from orbitwin.vision.exposure import exposure_gain
+from orbitwin.vision.exposure import DARK, exposure_gain
 
 _LOW_RINGS = 2  # of vertices, that the tone is smoothed over
 _STEPS = 5
 _BRIGHTER, _DARKER = 14.0, 60.0  # grey levels from the tone at which a frame counts a quarter
 _DETAIL_VIEWS = 5
+_NEIGHBOURS = [10, 20, 30]  # by rank, among every second vertex
+_HUE_TOLERANCE, _SHADE_TOLERANCE = 0.05, 0.2  # in the logarithm of a colour
+_SIDE_LIGHT = (
+    1.5,
+    2.0,
+)  # lit side over dark side: up to the first it is left, from the second undone
 _DOUBTED, _TRUSTED = 0.3, 0.7  # the best frame's sureness: below the first, a colour is guessed
 
 
@@ -84,6 +91,28 @@ def fill_unseen(fine: Tessellation, colours: np.ndarray, trusted: np.ndarray) ->
     solver = splu(system.tocsc(), "MMD_AT_PLUS_A", 0, options={"SymmetricMode": True})
     known[free] = solver.solve(sources)
     return known + overall
+
+
+def even_backlight(fine: Tessellation, colours: np.ndarray, trusted: np.ndarray) -> np.ndarray:
+    """[N]: factors that undo a strong light from one side, which left the other side dark.
+
+    As in Retinex, neighbours of one hue differ by their shading, here exp(light . normal).
+    """
+    seen = np.flatnonzero(trusted == 1)[::2]
+    if len(seen) < 2 * _NEIGHBOURS[-1]:
+        return np.ones(len(colours), np.float32)
+    a = seen[::2].repeat(len(_NEIGHBOURS))
+    b = seen[KDTree(fine.vertices[seen]).query(fine.vertices[seen[::2]], _NEIGHBOURS)[1].ravel()]
+    logs, turns = np.log(colours.clip(0) + DARK), fine.normals[a] - fine.normals[b]
+    steps = (logs[a] - logs[b]).mean(1)
+    weights = same_hue = 1 / (1 + ((logs[a] - logs[b]).std(1) / _HUE_TOLERANCE) ** 2)
+    for _ in range(_STEPS):
+        light = np.linalg.solve(
+            (turns.T * weights) @ turns + np.eye(3), (turns.T * weights) @ steps
+        )
+        weights = same_hue / (1 + ((steps - turns @ light) / _SHADE_TOLERANCE) ** 2)
+    share = np.interp(np.exp(2 * np.hypot(*light[:2])), _SIDE_LIGHT, (0, 1))
+    return np.exp(-share * fine.smoothed(fine.normals, 1)[:, :2] @ light[:2]).astype(np.float32)
 
 
 def _mean(colours: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -9,10 +9,9 @@ from orbitwin.geometry.transforms import unit
 from orbitwin.mesh.maps import compute_tangents, decode_normals
 from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.vision import pictures
-from orbitwin.vision.exposure import exposure_gain
+from orbitwin.vision.exposure import DARK, exposure_gain
 
 _RIM_PX = 3.0  # nearer than this to the outline, a pixel may hold background
-_DARK = 10.0  # grey levels, below which differences are noise
 _LEAST_PIXELS = 200
 
 
@@ -44,9 +43,11 @@ def compare_with_frame(
         return np.nan, np.nan
     seen = cv2.resize(image, camera.size, interpolation=cv2.INTER_AREA)[drawn.covered]
     model = sample_map(mesh.texture, mesh, drawn)
+    if mesh.shading is not None:
+        model = model * drawn.blend(mesh.faces, mesh.shading)
     error = seen - exposure_gain(seen, model, weights, np.inf) * model
     # Of logarithms, or the gloss that the texture leaves out would outweigh all that it has.
-    logs = (np.log(colours + _DARK) for colours in (seen, model))
+    logs = (np.log(colours + DARK) for colours in (seen, model))
     a, b = (colours - np.average(colours, 0, weights) for colours in logs)
     both, first, second, squares = (
         np.average(product.mean(1), weights=weights) for product in (a * b, a * a, b * b, error**2)

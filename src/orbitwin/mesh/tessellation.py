@@ -19,6 +19,7 @@ from orbitwin.runtime.threads import WORKERS
 
 _EDGES_ACROSS = 90  # the longest edge is the root of the surface's area over this
 _REACH = 0.015  # of a part's diagonal: a mesh that is further from its surface was edited there
+_DENOISING_STEPS, _NOISE_RAD = 12, 0.04  # between neighbours' normals
 _SIDE_WEIGHT = 0.3  # of that reach, for a unit of difference in normal: keeps to a wall's own side
 
 
@@ -36,8 +37,18 @@ class FullSurface:
         edges = np.linalg.norm(np.subtract(*mesh.vertices[mesh.faces.T[:2]]), axis=1)
         mesh = Triangles(*_bisect(mesh.vertices, mesh.faces, max(most, 2 * np.median(edges))))
         # Marching cubes leaves terraces in the normals, one ring of vertices wide.
-        normals = unit(_averaging(mesh.faces, len(mesh.vertices)) @ vertex_normals(mesh))
-        return FullSurface(mesh.vertices, normals.astype(np.float32))
+        links = _averaging(mesh.faces, len(mesh.vertices))
+        normals, counts = (
+            unit(links @ vertex_normals(mesh).astype(np.float32)),
+            np.diff(links.indptr),
+        )
+        # A bilateral filter then takes out the fit's noise, and keeps creases.
+        for step in range(_DENOISING_STEPS):
+            if step % 3 == 0:
+                turns = normals.repeat(counts, 0) - normals.take(links.indices, 0)
+                links.data = np.exp(-np.einsum("nc,nc->n", turns, turns) / _NOISE_RAD**2)
+            normals = unit(links @ normals)
+        return FullSurface(mesh.vertices, normals)
 
     @cached_property
     def reach(self) -> float:

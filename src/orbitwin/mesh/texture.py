@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import trimesh
 
-from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.triangles import Triangles, joined
 from orbitwin.mesh import blending, maps
 from orbitwin.mesh.alignment import align
 from orbitwin.mesh.tessellation import FullSurface, Tessellation, tessellate, vertex_normals
@@ -38,17 +38,16 @@ class TexturedMesh(UnwrappedMesh):
     seen_share: float  # of the surface's area, that some frame shows
     normal_map: np.ndarray | None = None  # [M, M, 3], bytes, in the tangent frames
     occlusion: np.ndarray | None = None  # [M, M], bytes; 255 is open to the whole sky
+    shading: np.ndarray | None = None  # [N, 1]: a side light that was taken out of the texture
 
 
 def unwrap_parts(meshes: Sequence[Triangles], side: int) -> UnwrappedMesh:
     """One mesh and one atlas for all parts."""
     progress.say("  unwrapping")
-    starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes)])
-    faces = np.vstack([mesh.faces + start for mesh, start in zip(meshes, starts, strict=False)])
-    whole = Triangles(np.vstack([mesh.vertices for mesh in meshes]), faces)
+    whole = joined(meshes)
     originals, faces, uv = unwrap(whole, side)
     vertices, normals = whole.vertices[originals], vertex_normals(whole)[originals]
-    parts = np.searchsorted(starts, originals, "right") - 1
+    parts = np.repeat(np.arange(len(meshes)), [len(mesh.vertices) for mesh in meshes])[originals]
     return UnwrappedMesh(vertices, normals, parts, faces, uv)
 
 
@@ -59,21 +58,23 @@ def bake(
     tangents = maps.compute_tangents(mesh.vertices, mesh.normals, mesh.uv, mesh.faces)
     frames = np.hstack([mesh.normals, tangents])
     fine = tessellate(Triangles(mesh.vertices, mesh.faces), mesh.parts, mesh.uv, frames, surfaces)
-    texture, seen = _bake_colour(fine, views, side)
+    texture, seen, lift = _bake_colour(fine, views, side)
     texels = Texels.of(fine.uv, fine.atlas_faces, min(side // 2, _LARGEST_MAP))
     areas = trimesh.triangles.area(fine.vertices[fine.faces])
+    own = fine.welded[: len(mesh.vertices)]
     return TexturedMesh(
         **vars(mesh),
         texture=texture,
-        seen=seen[fine.welded[: len(mesh.vertices)]],
+        seen=seen[own],
         seen_share=float(np.average(seen[fine.faces].mean(1), weights=areas)),
         normal_map=maps.bake_normals(texels, fine, surfaces),
         occlusion=maps.bake_occlusion(texels, fine),
+        shading=None if (lift == 1).all() else 1 / lift[own, None],
     )
 
 
-def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """The texture, and which vertices are seen."""
+def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarray, ...]:
+    """The texture, which vertices are seen, and by how much each was brightened."""
     count = len(views.cameras)
     sightings = in_parallel(partial(sight, fine, views), range(count))
     sightings = list(progress.track(sightings, "weighing frames", count))
@@ -83,11 +84,13 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
     )
     tone = blending.find_tone(fine, colours, clarity)
     merits *= tone.agreement / np.maximum(merits.max(0), 1e-20)
-    flow, contrast = align(sightings, merits)
+    flow, contrast = align(sightings, merits**2)
     trusted = blending.trust(sureness)
     weights = blending.choose_views(merits * contrast**2) * trusted
     base = blending.fill_unseen(fine, tone.colours, trusted) * (1 - weights.sum(0))[:, None]
     base += np.einsum("vn,vnc->nc", weights, tone.offsets)
+    lift = blending.even_backlight(fine, tone.colours, trusted)
+    base, weights = base * lift[:, None], weights * lift
 
     texels = Texels.of(fine.uv, fine.atlas_faces, side)
     sums = texels.new_sums(base[fine.welded])
@@ -104,7 +107,7 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
         picture = cv2.transform(picture, np.diag(1 / tone.gains[view]))
         pixels = (sightings[view].pixels + flow[view]) * scale - low
         texels.add_picture(sums, picture, pixels[fine.welded], weights[view, fine.welded])
-    return texels.texture(sums), clarity.any(0)
+    return texels.texture(sums), clarity.any(0), lift
 
 
 def _uv_per_length(fine: Tessellation) -> float:

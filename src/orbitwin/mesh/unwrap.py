@@ -43,6 +43,16 @@ def unwrap(mesh: Triangles, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return mesh.faces.ravel()[first], faces, uv.reshape(-1, 2)[first]
 
 
+def is_bakeable(mesh: Triangles, uv: np.ndarray) -> bool:
+    """Whether nearly every face has texels of its own, in one square."""
+    areas, corners = trimesh.triangles.area(mesh.vertices[mesh.faces]), uv[mesh.faces]
+    if not (corners.min() >= 0 and corners.max() <= 1):
+        return False
+    shares = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 2
+    starved = areas[shares < 0.01 * areas / areas.sum()].sum() / areas.sum()
+    return bool(starved + _overlap(corners) < _MOST_SPOILT / 4)
+
+
 def _cut(faces: np.ndarray, charts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Gives each chart its own vertices: a corner at which each occurs, and the new faces."""
     return np.unique(charts[:, None] * (faces.max() + 1) + faces, True, True)[1:]

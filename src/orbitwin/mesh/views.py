@@ -51,6 +51,7 @@ class Sighting:
     clarity: np.ndarray  # [N]: 1 if face on and clear of depth edges, 0 if hidden
     merit: np.ndarray  # [N]: for detail, which also wants a close view
     sureness: np.ndarray  # [N]: that the colour is the object's; grows away from its outline
+    to_edge: np.ndarray  # [N]: pixels to the nearest depth edge
     edge_px: float  # the tessellation's edge, in this view
     corner: np.ndarray  # [2]: of the window round the object
     grey: np.ndarray  # the window's picture
@@ -91,6 +92,7 @@ def sight(fine: Tessellation, views: Views, view: int) -> Sighting:
         facing * np.minimum(to_edge / _MIXED_PX, 1) ** 2,
         merit,
         facing * np.clip(to_outline / _MIXED_PX - 0.5, 0, 3),
+        to_edge,
         edge_px,
         corner,
         cv2.cvtColor(image, cv2.COLOR_RGB2GRAY),

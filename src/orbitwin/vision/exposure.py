@@ -2,6 +2,7 @@
 
 import numpy as np
 
+DARK = 10.0  # grey levels, added before a logarithm: below it, differences are noise
 _SAMPLES = 5000  # enough for a median to a fraction of a grey level
 _INLIER = 1.5  # a factor from the median ratio; beyond it lie occluders and highlights
 
