@@ -58,6 +58,29 @@ def test_pliers_in_a_hand_give_their_hinge(tmp_path):
     assert np.degrees(np.abs(tilts[0] - tilts[1])).mean() < 6
 
 
+def test_a_chest_that_is_turned_while_its_lid_swings_gives_its_hinge(tmp_path, truth_from):
+    chest, holder = scenes.chest_on_table(48), scenes.toy_in_hand(48)
+    tip, turn = (
+        replace(j, values=k * j.values) for j, k in zip(holder.joints, (1, 0.4), strict=True)
+    )
+    hinge = replace(chest.joints[0], parent=2)
+    shapes = tuple(replace(shape, part=2 + shape.part) for shape in chest.shapes)
+    stage = scenes.Stage(shapes, holder.clutter[:2], False, (tip, turn, hinge))
+
+    result, cameras = scanned(tmp_path, stage, 48, (480, 360))
+
+    frames = json.loads(result.transforms.read_text())["frames"]
+    (joint,) = json.loads((result.out / "report.json").read_text())["joints"]
+    values = np.array([frame["joints"]["joint1"] for frame in frames])
+    true = hinge.values[[frame["source_index"] for frame in frames]]
+    move = truth_from(result.out, cameras)
+    assert len(frames) >= 30
+    assert np.degrees(min(np.std(values - true), np.std(values + true))) < 1
+    assert abs(unit(move[:3, :3] @ joint["axis"]) @ hinge.axis) > np.cos(np.radians(1))
+    off = np.cross(transform_points(move, np.array(joint["pivot"])) - hinge.pivot, hinge.axis)
+    assert np.linalg.norm(off) < 0.015
+
+
 def test_a_rigid_slender_thing_gets_no_hinge():
     stage = scenes.pliers_in_hand(12)
     stage = replace(
