@@ -48,6 +48,9 @@ def multiply_in_bfloat16(network: Any) -> None:
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
             layer.bfloat16().register_forward_pre_hook(lambda _, given: given[0].bfloat16())
+    # The rest still lie in the mapped file, and would keep all of it in memory.
+    rest = {name: t.clone() for name, t in network.state_dict().items() if t.dtype == torch.float32}
+    network.load_state_dict(rest, strict=False, assign=True)
 
 
 def _attend(
