@@ -1,5 +1,5 @@
 # /// script
-# requires-python = ">=3.11,<3.14"
+# requires-python = ">=3.11,<3.15"
 # ///
 """Install this checkout into .venv, with the tested versions: python install.py [EXTRA ...]"""
 
@@ -33,10 +33,10 @@ def install_cpu_torch() -> bool:
 
 def main() -> None:
     extras = sys.argv[1:]
-    if not (3, 11) <= sys.version_info[:2] < (3, 14):
+    if not (3, 11) <= sys.version_info[:2] < (3, 15):
         sys.exit(
             f"This is Python {sys.version.split()[0]}, but the dependencies have wheels only for "
-            "3.11 to 3.13. Use one of those, or `uv run install.py`, which fetches one."
+            "3.11 to 3.14. Use one of those, or `uv run install.py`, which fetches one."
         )
     if not shutil.which("pip", path=ROOT / BIN):
         print("Making .venv", flush=True)
