@@ -11,7 +11,9 @@ import numpy as np
 import pytest
 import trimesh
 from PIL import Image
+from scipy import ndimage
 from scipy.spatial import KDTree
+from skimage.measure import marching_cubes
 
 import orbitwin
 from orbitwin.capture.inputs import open_source
@@ -125,6 +127,18 @@ def test_charts_fill_the_atlas_evenly_and_do_not_overlap(rng):
     points, owners = trimesh.sample.sample_surface(dense, 200_000, seed=0)
     near = charts[faces[owners, 0]][KDTree(points).query_pairs(2 / 1024, output_type="ndarray")]
     assert (near[:, 0] == near[:, 1]).all()
+
+
+def test_no_texel_stands_for_two_places_on_a_tangle(rng):
+    noise = ndimage.gaussian_filter(rng.normal(size=(22, 22, 22)), 2)
+    vertices, faces = marching_cubes(np.pad(noise, 1, constant_values=-0.01), 0.02)[:2]
+    _, atlas_faces, uv = unwrap(Triangles(vertices.astype(float), faces), 1024)
+    chosen, shares = rng.integers(len(faces), size=100_000), rng.dirichlet([1] * 3, 100_000)
+    points, at = (
+        (c[chosen] * shares[..., None]).sum(1) for c in (vertices[faces], uv[atlas_faces])
+    )
+    a, b = KDTree(at).query_pairs(1 / 1024, output_type="ndarray").T
+    assert np.linalg.norm(points[a] - points[b], axis=1).max() < 1  # voxels
 
 
 def test_a_light_mesh_takes_the_print_and_none_of_the_background(baked):

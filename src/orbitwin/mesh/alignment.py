@@ -21,6 +21,7 @@ _CELL, _WINDOW = 1.5, 0.8  # of the tessellation's edge; cells
 _LEAST_CELL_PX = 10  # fewer pixels would let the flow follow noise and aliasing
 _LEAST_WEIGHT = 0.01  # of the best frame's, for a vertex to take part
 _NOISE = 0.5  # grey levels after the band-pass, which leaves plain surface unmoved
+_MOST_CONTRAST = 1.3  # beyond it lies a highlight, not sharpness
 _PULL = 0.03  # of the flow towards none, which holds it along a straight edge
 
 
@@ -78,7 +79,9 @@ class _Warp:
         self.grid[..., :2] += np.clip(step, -most, most)
         floor *= 4
         correlation = (both + floor).clip(0) / np.sqrt((seen + floor) * (expected + floor))
-        self.grid[..., 2] = correlation * (both + floor) / (expected + floor)
+        self.grid[..., 2] = correlation * np.minimum(
+            (both + floor) / (expected + floor), _MOST_CONTRAST
+        )
 
     def at_vertices(self) -> np.ndarray:
         return sample_bilinear(self.grid, (self.sighting.pixels - self.sighting.corner) / self.cell)

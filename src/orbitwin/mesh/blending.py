@@ -19,7 +19,7 @@ from orbitwin.vision.exposure import DARK, exposure_gain
 _LOW_RINGS = 2  # of vertices, that the tone is smoothed over
 _STEPS = 5
 _BRIGHTER, _DARKER = 14.0, 60.0  # grey levels from the tone at which a frame counts a quarter
-_DETAIL_VIEWS = 5
+_DETAIL_VIEWS = 6
 _NEIGHBOURS = [10, 20, 30]  # by rank, among every second vertex
 _HUE_TOLERANCE, _SHADE_TOLERANCE = 0.05, 0.2  # in the logarithm of a colour
 _SIDE_LIGHT = (

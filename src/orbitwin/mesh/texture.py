@@ -19,7 +19,7 @@ from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
 
 _LARGEST_MAP = 2048  # texels; the full surface holds no more
-_SHARPENING, _SHARPENING_PX = 0.8, 0.8  # undoes the blur of interpolating and averaging frames
+_SHARPENING, _SHARPENING_PX = 0.5, 0.8  # undoes the blur of interpolating and averaging frames
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,12 @@ _LARGEST = 0.06  # of the surface, for one chart; larger ones leave gaps in the 
 _FLATNESS = 0.62  # the least length of a chart's mean normal; half a cylinder has 0.64
 _SLENDERNESS = 70  # the most perimeter^2 / area; a strip of 15 by 1 has 68
 _PERIMETER_WEIGHT = 0.01
-_ARAP_STEPS = 8
-_CRUSHED, _MOST_SPOILT = 0.35, 0.01  # of a face's width; of a chart's area
-_CHECK_PX = 96
+_FOLD = 0.003  # of the root of the area: a sliver that folds over by less does no harm
+_MOST_SHARED = 2e-4  # of the surface, in a UV map of the user's
+_SMALLER = 0.9  # of a chart that failed, the largest piece that it is cut into
+_ARAP_STEPS = 16
+_CRUSHED, _MOST_CRUSHED = 0.35, 0.01  # of a face's width; of a chart's area
+_CHART_PX, _ATLAS_PX = 192, 1024  # at which overlaps are looked for
 _FINEST_PACKING = 1024  # cells across the atlas
 
 
@@ -34,9 +37,9 @@ def unwrap(mesh: Triangles, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     while len(waiting):
         piece = trimesh.Trimesh(mesh.vertices, mesh.faces[waiting], process=False)
         found = _cluster(piece, largest[waiting])
-        flat[waiting], is_good = _flatten(piece, found)
+        flat[waiting], is_good = _flatten(piece, found, _FOLD * np.sqrt(whole.area))
         charts[waiting] = found + charts.max() + 1
-        largest[waiting] = np.bincount(found, piece.area_faces)[found] * 0.7
+        largest[waiting] = np.bincount(found, piece.area_faces)[found] * _SMALLER
         waiting = waiting[~is_good[found]]
     uv, charts = pack(flat, charts, min(side // 2, _FINEST_PACKING))
     first, faces = _cut(mesh.faces, charts)
@@ -50,7 +53,8 @@ def is_bakeable(mesh: Triangles, uv: np.ndarray) -> bool:
         return False
     shares = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 2
     starved = areas[shares < 0.01 * areas / areas.sum()].sum() / areas.sum()
-    return bool(starved + _overlap(corners) < _MOST_SPOILT / 4)
+    shared = _overlap(corners, mesh.vertices[mesh.faces], _ATLAS_PX, _FOLD * np.sqrt(areas.sum()))
+    return bool(starved + shared < _MOST_SHARED)
 
 
 def _cut(faces: np.ndarray, charts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -93,7 +97,9 @@ def _cluster(mesh: trimesh.Trimesh, largest: np.ndarray) -> np.ndarray:
     return charts
 
 
-def _flatten(mesh: trimesh.Trimesh, charts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _flatten(
+    mesh: trimesh.Trimesh, charts: np.ndarray, fold: float
+) -> tuple[np.ndarray, np.ndarray]:
     """The corners [F, 3, 2] in their chart's plane, and whether each chart came out well.
     Points of a plane are complex numbers, so a face's turn is a number of length 1."""
     first, faces = _cut(mesh.faces, charts)
@@ -121,16 +127,22 @@ def _flatten(mesh: trimesh.Trimesh, charts: np.ndarray) -> tuple[np.ndarray, np.
         turns = np.exp(1j * np.angle(conformal))
     narrowest = (np.abs(conformal) - np.abs(gradient @ (flat @ (1, 1j)))) * np.sqrt(areas) / 2
     crushed = np.bincount(charts, mesh.area_faces * (narrowest < _CRUSHED * mesh.area_faces))
-    is_good = crushed <= _MOST_SPOILT * np.bincount(charts, mesh.area_faces)
+    is_good = crushed <= _MOST_CRUSHED * np.bincount(charts, mesh.area_faces)
     for chart in np.flatnonzero(is_good):
-        is_good[chart] = _overlap(flat[faces[charts == chart]]) <= _MOST_SPOILT
+        own = charts == chart
+        is_good[chart] = not _overlap(flat[faces[own]], mesh.triangles[own], _CHART_PX, fold)
     return flat[faces], is_good | (np.bincount(charts) == 1)
 
 
-def _overlap(corners: np.ndarray) -> float:
-    """The share of a chart that two faces cover: there the order of drawing matters."""
-    points = corners.reshape(-1, 2)
-    pixels = (points - points.min(0)) * _CHECK_PX / (np.ptp(points, axis=0) + 1e-30)
+def _overlap(corners: np.ndarray, triangles: np.ndarray, side: int, fold: float) -> float:
+    """The share of a layout [F, 3, 2] that stands for two places of the surface [F, 3, 3] that
+    are over `fold` apart. It is drawn in both orders."""
+    points, places = corners.reshape(-1, 2), triangles.reshape(-1, 3)
+    pixels = (points - points.min(0)) * side / (np.ptp(points, axis=0) + 1e-30)
     faces, order = np.arange(len(points)).reshape(-1, 3), np.arange(len(points)) // 3 + 1.0
-    front, back = (raster.rasterise(pixels, z, faces, (_CHECK_PX,) * 2) for z in (order, 1 / order))
-    return float((front.face != back.face).sum() / max(front.covered.sum(), 1))
+    front, back = (raster.rasterise(pixels, z, faces, (side, side)) for z in (order, 1 / order))
+    covered = max(front.covered.sum(), 1)
+    is_single = front.face == back.face
+    front.face[is_single] = back.face[is_single] = -1
+    apart = np.linalg.norm(front.blend(faces, places) - back.blend(faces, places), axis=1)
+    return float((apart > fold).sum() / covered)
