@@ -24,6 +24,7 @@ from orbitwin.discovery.saliency import find_salient
 from orbitwin.discovery.segment import segment_object
 from orbitwin.motion.initialise import initialise, solve_standing
 from orbitwin.motion.joints.find import find_motion
+from orbitwin.motion.joints.outline import mask_scene, outline_parts
 from orbitwin.motion.joints.refine import refine_poses
 from orbitwin.motion.marker_scale import measure_scale
 from orbitwin.motion.views import build_scene, measure_views
@@ -74,12 +75,14 @@ STAGES = (
     Stage("depth", measure_views, "located joints preset.views seed"),
     Stage("scene", build_scene, "located joints depth", is_stored=False),
     Stage("refine", refine_poses, "located joints depth scene device seed"),
+    Stage("outline", outline_parts, "located joints depth refine prompts preset.masks"),
+    Stage("masked", mask_scene, "scene depth outline", is_stored=False),
     Stage("surface", reconstruct_surfaces,
-          "located cameras.tool depth scene refine preset.fit device seed"),
+          "located cameras.tool depth masked outline.posing preset.fit device seed"),
     Stage("texture", texture_model, "located refine surface preset.mesh"),
     Stage("crop", crop_model,
           "located refine surface texture choices preset.mesh", is_stored=False),
-    Stage("verify", measure_model, "located refine.trajectory depth texture"),
+    Stage("verify", measure_model, "located refine.trajectory outline.masks depth texture"),
 )
 # fmt: on
 # Rough CPU seconds, for the progress bar; any other stage takes about 1.

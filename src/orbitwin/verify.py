@@ -23,9 +23,10 @@ from orbitwin.vision.masks import Mask
 
 _SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
-_MOST_MISSING, _MOST_EXCESS = 0.025, 0.05  # of the silhouette, in the median view
+# Of the silhouette, in the median view: rigid, and with joints, whose thin parts SAM draws worse.
+_MOST_MISSING, _MOST_EXCESS = (0.025, 0.1), (0.05, 0.1)
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
-_MOST_MISSING_JOINTED, _LOST_PART = 0.4, 0.12  # in the median view; in a quarter of them
+_LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
@@ -65,12 +66,12 @@ class Measures:
                 f"{wrong:.0%} of the frames do not show the model where their cameras put it. Keep "
                 "the object still, and go round it in small steps."
             )
-        if missing > (_MOST_MISSING_JOINTED if self.has_joints else _MOST_MISSING):
+        if missing > _MOST_MISSING[self.has_joints]:
             return (
                 f"The model lacks {missing:.0%} of the object that the frames show, as it would if "
                 "a part moved or were clear. A few stickers on that part help."
             )
-        if excess > _MOST_EXCESS and not self.has_joints:
+        if excess > _MOST_EXCESS[self.has_joints]:
             return (
                 f"{excess:.0%} of the model lies outside the object that the frames show. Give the "
                 "object room on a patterned surface, or pick it with --point or --masks."
@@ -124,7 +125,11 @@ class Measures:
         return notes
 
 
-def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model: Model) -> Measures:
+def measure_model(
+    located: Located, trajectory: Trajectory, masks: dict[int, Mask], crops: Crops, model: Model
+) -> Measures:
+    """`masks` are those of all parts, by view. With none, discovery's are taken."""
+
     def count(index: int) -> list[int]:
         view, mesh = crops.views[index], model.in_view(crops.chosen[index])
         drawn = raster.render(mesh.vertices, mesh.faces, view.depth_camera)
@@ -133,7 +138,7 @@ def measure_model(located: Located, trajectory: Trajectory, crops: Crops, model:
         return [agreeing.sum(), contradicting.sum(), drawn.covered.sum()]
 
     agreeing, contradicting, covered = np.sum(list(in_parallel(count, range(len(crops.views)))), 0)
-    masks = located.by_view(located.segmentation.masks)
+    masks = masks or located.by_view(located.segmentation.masks)
     ncc, psnr = _compare_with_frames(located, trajectory, model)
     kept_out = trajectory.held_out & np.isfinite(ncc)
     kept_out = kept_out if kept_out.any() else np.isfinite(ncc)

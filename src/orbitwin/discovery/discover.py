@@ -74,7 +74,8 @@ def discover(
     need_points(chosen.sum())
     surface = points[chosen]
     if not trajectory.joints:
-        surface = np.vstack([surface, missing_points(surface, segmentation, cloud, support)])
+        masked = [(segmentation.cameras[k], m, surface) for k, m in segmentation.trusted.items()]
+        surface = np.vstack([surface, missing_points(surface, masked, cloud, support)])
     if up is None or (support and support.normal @ up > np.cos(np.radians(30))):
         up = support.normal if support and up is not None else upright(support, cameras)
     move = frame_around(surface, support.normal if support else up, cameras[0], support)

@@ -24,7 +24,7 @@ from orbitwin.settings import MaskSettings
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground
 from orbitwin.vision.fusion import Cloud
-from orbitwin.vision.masks import Mask, spread
+from orbitwin.vision.masks import Mask, Promptable, spread
 from orbitwin.vision.prompts import Prompts
 from orbitwin.vision.stereo import DepthView
 
@@ -99,15 +99,27 @@ class CloudView:
         self, footage: Footage, frame: int, weights: np.ndarray, possible: np.ndarray, margin: float
     ) -> Mask:
         """SAM's best reading of the points with `weights`, or of all that are `possible`."""
-        on, size = self.sides(weights)[0], self.camera.size
-        if on.sum() < 3:
+        if self.sides(weights)[0].sum() < 3:
             return Mask.empty()
-        places, image = self.projection.pixels / size, footage.read(frame)
+        for growth in 1, 3:
+            crop = footage.encode(footage.read(frame), self.window(possible, growth * margin))
+            if not (best := self.read(crop, weights, possible)).is_cropped:
+                break
+        return best
+
+    def window(self, among: np.ndarray, margin: float = 0) -> np.ndarray:
+        """[2, 2]: round those points, in shares of the frame."""
+        box = np.quantile(
+            self.projection.pixels[among & self.projection.in_frame], [0.002, 0.998], 0
+        )
+        return (
+            box + np.outer([-1, 1], [margin * np.ptp(box, axis=0).max()] * 2)
+        ) / self.camera.size
+
+    def read(self, crop: Promptable, weights: np.ndarray, possible: np.ndarray) -> Mask:
+        on, places = self.sides(weights)[0], self.projection.pixels / self.camera.size
         sure = weights > 0.1 * np.median(weights[on])
-        boxes = [
-            np.quantile(places[among & self.projection.in_frame], [0.002, 0.998], 0)
-            for among in (sure, possible)[: 1 + (possible != sure).any()]
-        ]
+        boxes = [self.window(among) for among in (sure, possible)[: 1 + (possible != sure).any()]]
         covered = silhouette(self.points[on], self.camera, self.voxel, 0).astype(np.uint8)
         merit = weights * self.projection.sample(cv2.distanceTransform(covered, cv2.DIST_L2, 3))
         inside = spread(places, on & (merit >= np.quantile(merit[on], 0.6)), merit, _PROMPTS)
@@ -119,15 +131,10 @@ class CloudView:
             area = (mask.logits > 0).mean()
             return self.fit(mask, weights, sides) * score * mask.stability**0.25 * area**0.05
 
-        reach = np.outer([-1, 1], margin * (np.ptp(boxes[-1], axis=0) * size).max() / size)
-        for growth in 1, 3:
-            crop = footage.encode(image, boxes[-1] + growth * reach)
-            proposals = crop.prompt(inside, inside[:0])
-            for box, prompts in product(boxes, (inside[:1], inside)):
-                proposals += crop.prompt(prompts, inside[:0], box)
-            if not (best := max(proposals, key=rate)[0]).is_cropped:
-                break
-        return best
+        proposals = crop.prompt(inside, inside[:0])
+        for box, prompts in product(boxes, (inside[:1], inside)):
+            proposals += crop.prompt(prompts, inside[:0], box)
+        return max(proposals, key=rate)[0]
 
 
 def segment_object(

@@ -113,6 +113,7 @@ def posed_scene(scene: Scene, crops: Crops, posing: Posing) -> Scene:
         for frame, view in zip(frames, views, strict=True)
     ]
     parts = Part.from_joints(trajectory.joints, posing.clouds, frames, trajectory.placed)
+    parts[0] = replace(parts[0], unseen=scene.parts[0].unseen)
     return replace(
         scene, views=views, ignore=ignore, parts=parts, masks=[scene.masks[k] for k in kept]
     )
