@@ -34,6 +34,7 @@ _SWAP = 2.5  # times the colours' spread, by which they differ before and after 
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
 _LEAST_NCC = 0.55  # of the typical frame's
 _OUTLINED_SPAN_DEG = 60  # from views that lie closer together, silhouettes bound no depth
+_LEAST_AGREEMENT = 0.33  # of the object's pixels, that stereo must then confirm
 _GOOD_ARC_DEG, _GOOD_SEEN_SHARE = 300, 0.6
 
 
@@ -84,7 +85,7 @@ class Measures:
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
             )
-        if self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _GOOD_AGREEMENT:
+        if self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _LEAST_AGREEMENT:
             return (
                 f"The views span only {self.span_deg:.0f} degrees, and stereo confirms only "
                 f"{self.stereo_agreement:.0%} of the surface, so its depth is unknown. Film the "

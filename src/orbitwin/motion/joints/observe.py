@@ -22,6 +22,7 @@ FILM_AGAIN = (
     "slowly, with its face in view."
 )
 _MOST_STILL_TRACKS = 2500
+_MOST_ROUNDS, _SETTLED_DEG = 6, 0.5  # of bundle adjustment; an axis's turn in the last
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,13 @@ def observe_motion(
     # Across large steps the tracks go astray, and would spoil the cameras.
     if not hypotheses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):
         return Motion(trajectory, [], found.points)
-    hypotheses, cameras, tracks = adjust_together(tracks, hypotheses, sparse, box.centre)
+    cameras = sparse.cameras
+    for _ in range(_MOST_ROUNDS):  # the bundle's prior lets a weakly held axis go only so far
+        before, sparse = hypotheses, replace(sparse, cameras=cameras)
+        hypotheses, cameras, tracks = adjust_together(tracks, hypotheses, sparse, box.centre)
+        cosines = [a.joint.axis @ b.joint.axis for a, b in zip(before, hypotheses, strict=True)]
+        if min(cosines, default=1) > np.cos(np.radians(_SETTLED_DEG)):
+            break
     poses = world_from_parts([hypothesis.joint for hypothesis in hypotheses], len(cameras))
     parts = [g.finished(tracks.in_frame_of(poses[g.joint.parent]), box.centre) for g in hypotheses]
     trajectory = replace(trajectory, cameras=cameras, joints=[part.joint for part in parts])
