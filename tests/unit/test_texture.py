@@ -26,6 +26,7 @@ from orbitwin.io.gltf import GLTF_FROM_OBJECT
 from orbitwin.io.gltf_reader import read_glb
 from orbitwin.io.results import write_results
 from orbitwin.mesh.drawing import compare_with_frame
+from orbitwin.mesh.extraction import within_budget
 from orbitwin.mesh.model import Model
 from orbitwin.mesh.tessellation import FullSurface
 from orbitwin.mesh.texture import bake, unwrap_parts
@@ -139,6 +140,13 @@ def test_no_texel_stands_for_two_places_on_a_tangle(rng):
     )
     a, b = KDTree(at).query_pairs(1 / 1024, output_type="ndarray").T
     assert np.linalg.norm(points[a] - points[b], axis=1).max() < 1  # voxels
+
+
+def test_a_thin_part_outlives_a_small_budget():
+    plate = Triangles(ball(3).vertices * (1, 1, 0.01), ball(3).faces)
+    light = within_budget([ball(6), plate], 500)
+    assert sum(len(mesh.faces) for mesh in light) <= 500
+    assert all(trimesh.Trimesh(mesh.vertices, mesh.faces).is_volume for mesh in light)
 
 
 def test_a_light_mesh_takes_the_print_and_none_of_the_background(baked):

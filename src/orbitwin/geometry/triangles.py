@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 _TRIES = 30
 _FIRST_TOLERANCE = 1e-4  # of the mesh's size
+_COLLAPSED = 0.3  # of the volume
 _APART = 1e-5
 _LEAST_VOLUME = 1e-3  # of the whole, for a separate piece
 
@@ -25,7 +26,8 @@ class Triangles:
         )
 
     def simplified(self, most: int) -> "Triangles":
-        """A closed, manifold mesh in at most `most` triangles, and still closed and manifold."""
+        """A closed, manifold mesh in at most `most` triangles, and still closed and manifold.
+        One so thin that it would collapse keeps more."""
         solid = self.to_manifold()
         tolerance, result = _FIRST_TOLERANCE * np.ptp(self.vertices, axis=0).max(), solid
         for _ in range(_TRIES):
@@ -35,7 +37,9 @@ class Triangles:
             # is close enough to the surface to go on from.
             solid = result if result.num_tri() > 2 * most else solid
             tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 5)
-            result = solid.simplify(tolerance)
+            if (lighter := solid.simplify(tolerance)).volume() < _COLLAPSED * solid.volume():
+                break
+            result = lighter
         pieces = [
             piece
             for piece in result.decompose()

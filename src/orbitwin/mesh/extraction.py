@@ -58,5 +58,9 @@ def _supported(solid: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def within_budget(surfaces: list[Triangles], triangles: int) -> list[Triangles]:
-    total = sum(len(surface.faces) for surface in surfaces)
-    return [surface.simplified(triangles * len(surface.faces) // total) for surface in surfaces]
+    """The largest part goes last, and so makes up for a thin one that needs more than its share."""
+    light, total = list(surfaces), sum(len(surface.faces) for surface in surfaces)
+    for part, surface in sorted(enumerate(surfaces), key=lambda pair: len(pair[1].faces)):
+        light[part] = surface.simplified(max(triangles * len(surface.faces) // total, 4))
+        triangles, total = triangles - len(light[part].faces), total - len(surface.faces)
+    return light

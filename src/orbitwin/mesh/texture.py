@@ -19,6 +19,7 @@ from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
 
 _LARGEST_MAP = 2048  # texels; the full surface holds no more
+_SIDE_PER_ORIGINAL = 64  # texels; so 32 frames are read from the input for a texture of 2,048
 _SHARPENING, _SHARPENING_PX = 0.5, 0.8  # undoes the blur of interpolating and averaging frames
 
 
@@ -85,6 +86,10 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
     tone = blending.find_tone(fine, colours, clarity)
     merits *= tone.agreement / np.maximum(merits.max(0), 1e-20)
     flow, contrast = align(sightings, merits**2)
+    edge_texels = side * _uv_per_length(fine) * fine.edge
+    wanted = edge_texels / np.median([each.edge_px for each in sightings])
+    scales = views.choose_scales(wanted, side // _SIDE_PER_ORIGINAL)
+    merits *= scales[:, None] ** 2
     trusted = blending.trust(sureness)
     weights = blending.choose_views(merits * contrast**2) * trusted
     base = blending.fill_unseen(fine, tone.colours, trusted) * (1 - weights.sum(0))[:, None]
@@ -94,10 +99,8 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
 
     texels = Texels.of(fine.uv, fine.atlas_faces, side)
     sums = texels.new_sums(base[fine.welded])
-    edge_texels = side * _uv_per_length(fine) * fine.edge
-    wanted = edge_texels / np.median([each.edge_px for each in sightings])
     used = np.flatnonzero(weights.any(1)).tolist()
-    for view, image in progress.track(views.read_scaled(used, wanted), "baking", len(used)):
+    for view, image in progress.track(views.read_scaled(used, scales), "baking", len(used)):
         scale = np.float32(image.shape[1::-1] / views.cameras[view].size)
         low = (sightings[view].corner * scale).astype(int)
         high = low + (sightings[view].grey.shape[::-1] * scale).astype(int) + 1

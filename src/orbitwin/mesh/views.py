@@ -9,6 +9,7 @@ import numpy as np
 from orbitwin.capture.originals import Originals
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import transform_grouped, unit
 from orbitwin.geometry.visibility import Projection
 from orbitwin.mesh.tessellation import Tessellation
@@ -29,16 +30,24 @@ class Views:
     occluders: Sequence[np.ndarray]  # small masks of what is not the object
     originals: Originals | None = None
 
-    def read_scaled(self, views: list[int], scale: float) -> Iterator[tuple[int, np.ndarray]]:
-        """Some of the views with their pictures, as near to `scale` times their size as pays."""
-        sides = {view: int(self.cameras[view].size.max()) for view in views}
-        if self.originals and views:
-            spare = np.median([max(self.originals.frames[v].size) / sides[v] for v in views])
-            if min(scale, spare) > _WORTH_DECODING:
-                yield from self.originals.read({v: round(scale * sides[v]) for v in views})
-                return
-        for view in views:
-            size = self.cameras[view].resized(min(scale, 1)).size
+    def choose_scales(self, wanted: float, most: int) -> np.ndarray:
+        """[V]: how large to read each picture, against its key frame. Decoding the input is slow,
+        so at `most` so many are larger."""
+        scales = np.full(len(self.cameras), min(wanted, 1.0))
+        if self.originals:
+            for view in evenly(len(scales), most):
+                spare = max(self.originals.frames[view].size) / self.cameras[view].size.max()
+                if (scale := min(wanted, spare)) > _WORTH_DECODING:
+                    scales[view] = scale
+        return scales
+
+    def read_scaled(self, views: list[int], scales: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+        """Each of the `views` with its picture, in any order."""
+        sizes = {view: self.cameras[view].resized(scales[view]).size for view in views}
+        larger = {view: int(sizes.pop(view).max()) for view in views if scales[view] > 1}
+        if self.originals and larger:
+            yield from self.originals.read(larger)
+        for view, size in sizes.items():
             yield view, cv2.resize(self.read(view), size, interpolation=cv2.INTER_AREA)
 
 
