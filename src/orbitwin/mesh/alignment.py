@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from orbitwin.mesh.views import Sighting
-from orbitwin.runtime.threads import in_parallel
+from orbitwin.runtime.threads import f32, in_parallel
 from orbitwin.vision.pictures import sample_bilinear
 
 _BLURS_PX = 1.6, 1.0, 0.7, 0.6  # from step to step
@@ -54,7 +54,7 @@ class _Warp:
         narrow = cv2.GaussianBlur(self.sighting.grey.astype(np.float32), (0, 0), blur)
         band = narrow - cv2.blur(narrow, (2 * round(3 * blur) + 1,) * 2)
         at = self.pixels + sample_bilinear(self.grid, self.pixels / self.cell)[:, :2]
-        offsets = np.float32([[-0.5, 0], [0.5, 0], [0, -0.5], [0, 0.5]])
+        offsets = f32([[-0.5, 0], [0.5, 0], [0, -0.5], [0, 0.5]])
         left, right, above, below = (sample_bilinear(band, at + offset)[:, 0] for offset in offsets)
         self.greys, self.slopes = (left + right + above + below) / 4, (right - left, below - above)
         return self.greys
@@ -66,7 +66,7 @@ class _Warp:
         # The band-pass reaches across depth edges, to what lies behind.
         clear = np.clip(self.sighting.to_edge[self.used] / (2 * most) - 1, 0, 1)
         sums = [np.bincount(self.cells, clear * term, self.grid[..., 0].size) for term in terms]
-        grids = np.float32(sums).T.reshape(*self.grid.shape[:2], -1)
+        grids = f32(sums).T.reshape(*self.grid.shape[:2], -1)
         xx, xy, yy, xe, ye, both, expected, seen = cv2.split(
             cv2.GaussianBlur(grids, (0, 0), _WINDOW)
         )

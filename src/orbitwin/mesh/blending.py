@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
 from orbitwin.mesh.tessellation import Tessellation
+from orbitwin.runtime.threads import f32
 from orbitwin.vision.exposure import DARK, exposure_gain
 
 _LOW_RINGS = 2  # of vertices, that the tone is smoothed over
@@ -41,7 +42,7 @@ def find_tone(fine: Tessellation, colours: np.ndarray, clarity: np.ndarray) -> T
     """From the frames' `colours` [V, N, 3] and `clarity` [V, N]."""
     mean = _mean(colours, clarity)
     tone = fine.smoothed(mean, _LOW_RINGS)
-    tone /= np.maximum(fine.smoothed(np.float32(clarity.any(0)), _LOW_RINGS), 1e-9)[:, None]
+    tone /= np.maximum(fine.smoothed(f32(clarity.any(0)), _LOW_RINGS), 1e-9)[:, None]
     lows = np.empty(colours.shape, np.float32)
     for low, own, weights in zip(lows, colours, clarity[..., None], strict=True):
         # Differences are smoothed, so that it does not matter which neighbours a frame hides.
@@ -55,7 +56,7 @@ def find_tone(fine: Tessellation, colours: np.ndarray, clarity: np.ndarray) -> T
             weights = clarity[view, seen] * agreement[view, seen]
             gains[view] = exposure_gain(low[::8], expected[::8], weights[::8], np.inf)
             excess = low / gains[view] - expected
-            excess /= np.where(excess > 0, np.float32(_BRIGHTER), np.float32(_DARKER))
+            excess /= np.where(excess > 0, f32(_BRIGHTER), f32(_DARKER))
             agreement[view, seen] = 1 / (1 + np.einsum("nc,nc->n", excess, excess) / 3) ** 2
         gains /= np.median(gains, 0)
         tone = _mean(lows / gains[:, None], clarity * agreement)

@@ -67,7 +67,7 @@ def _place(corners: np.ndarray, free: np.ndarray) -> np.ndarray | None:
     shape = cv2.dilate(np.pad(shape, (0, 1)), np.ones((2, 2)))
     best = len(free) + 1, 0, corners, shape
     for _ in range(4):
-        bottom, left = _find_place(free, _runs(shape), *shape.shape, best[0])
+        bottom, left = _find_place(free, _runs(shape), len(shape), shape.shape[1], best[0])
         best = (bottom, left, corners, shape) if bottom < best[0] else best
         corners, shape = corners @ -_QUARTER_TURN + (0, shape.shape[1] - 1), np.rot90(shape)
     bottom, left, corners, shape = best

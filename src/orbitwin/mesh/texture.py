@@ -16,7 +16,7 @@ from orbitwin.mesh.texels import Texels
 from orbitwin.mesh.unwrap import unwrap
 from orbitwin.mesh.views import Views, sight
 from orbitwin.runtime import progress
-from orbitwin.runtime.threads import in_parallel
+from orbitwin.runtime.threads import f32, in_parallel
 
 _LARGEST_MAP = 2048  # texels; the full surface holds no more
 _SIDE_PER_ORIGINAL = 64  # texels; so 32 frames are read from the input for a texture of 2,048
@@ -77,8 +77,8 @@ def bake(
 def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarray, ...]:
     """The texture, which vertices are seen, and by how much each was brightened."""
     count = len(views.cameras)
-    sightings = in_parallel(partial(sight, fine, views), range(count))
-    sightings = list(progress.track(sightings, "weighing frames", count))
+    looking = in_parallel(partial(sight, fine, views), range(count))
+    sightings = list(progress.track(looking, "weighing frames", count))
     colours, clarity, merits, sureness = (
         np.array([getattr(each, name) for each in sightings])
         for name in ("colours", "clarity", "merit", "sureness")
@@ -101,7 +101,7 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
     sums = texels.new_sums(base[fine.welded])
     used = np.flatnonzero(weights.any(1)).tolist()
     for view, image in progress.track(views.read_scaled(used, scales), "baking", len(used)):
-        scale = np.float32(image.shape[1::-1] / views.cameras[view].size)
+        scale = f32(image.shape[1::-1] / views.cameras[view].size)
         low = (sightings[view].corner * scale).astype(int)
         high = low + (sightings[view].grey.shape[::-1] * scale).astype(int) + 1
         picture = image[low[1] : high[1], low[0] : high[0]].astype(np.float32)
@@ -110,7 +110,7 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
         picture = cv2.transform(picture, np.diag(1 / tone.gains[view]))
         pixels = (sightings[view].pixels + flow[view]) * scale - low
         texels.add_picture(sums, picture, pixels[fine.welded], weights[view, fine.welded])
-    return texels.texture(sums), clarity.any(0), lift
+    return texels.texture(sums), clarity.max(0) > 0, lift
 
 
 def _uv_per_length(fine: Tessellation) -> float:

@@ -13,6 +13,7 @@ from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import transform_grouped, unit
 from orbitwin.geometry.visibility import Projection
 from orbitwin.mesh.tessellation import Tessellation
+from orbitwin.runtime.threads import f32
 from orbitwin.vision import pictures
 
 _DEPTH_TOLERANCE = 0.5  # of the tessellation's edge
@@ -74,14 +75,14 @@ def sight(fine: Tessellation, views: Views, view: int) -> Sighting:
     rows, columns = whole.index
     top, left = max(rows.min() - _MARGIN_PX, 0), max(columns.min() - _MARGIN_PX, 0)
     window = np.s_[top : rows.max() + _MARGIN_PX, left : columns.max() + _MARGIN_PX]
-    corner, image = np.float32([left, top]), views.read(view)[window]
+    corner, image = f32([left, top]), views.read(view)[window]
     index = rows - top, columns - left
     seen = Projection(whole.pixels - corner, whole.depth, whole.in_frame, index)
 
     buffer = raster.rasterise(seen.pixels, seen.depth, fine.faces, image.shape[:2]).depth
     buffer = np.minimum(buffer, 1e9)
     buffer[pictures.stretched(views.occluders[view], camera)[window]] = 0
-    scale = np.float32(camera.focal[0]) / np.maximum(seen.depth, 1e-9)
+    scale = f32(camera.focal[0]) / np.maximum(seen.depth, 1e-9)
     edge_px = float(fine.edge * np.median(scale))
     pixel = fine.edge / edge_px
     steps = cv2.morphologyEx(buffer, cv2.MORPH_GRADIENT, np.ones((3, 3)))
@@ -91,7 +92,7 @@ def sight(fine: Tessellation, views: Views, view: int) -> Sighting:
         seen.sample(cv2.distanceTransform(np.pad(inside, 1).astype(np.uint8), cv2.DIST_L2, 3)) + 0.2
         for inside in (is_smooth, is_object)
     )
-    facing = np.einsum("nc,nc->n", unit(np.float32(camera.position) - posed), normals).clip(0)
+    facing = np.einsum("nc,nc->n", unit(f32(camera.position) - posed), normals).clip(0)
     facing *= seen.visible(buffer, max(_DEPTH_TOLERANCE * fine.edge, 2 * pixel))
     # A triangle with a corner this near a depth edge may reach across it.
     merit = (facing * scale * np.minimum(to_edge / (edge_px + _MIXED_PX), 1)) ** 2
