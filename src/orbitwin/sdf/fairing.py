@@ -29,6 +29,8 @@ _FOOT_HOLD = 0.1  # where a part stands on the ground
 _MOST_MOVE, _WALL = 2.9, 3.0  # voxels
 _OPEN_SHARE = 0.2  # of the views, for a patch to count as lying in the open
 _SHADOW = 0.03  # of white: how much darker than its surroundings a shaded gap is
+_RINGS = 30  # of neighbours, over which a gap's darkness is averaged
+_PLUG_RADIUS = 0.9  # voxels: reaches a cell from any point
 _ITERATIONS = 160  # enough for patches some 20 voxels wide
 
 
@@ -45,12 +47,18 @@ def fair(field: SdfGrid, scene: Scene) -> None:
     )
     # A gap that few frames look into is real if it lies in shadow or among others of its kind.
     # Otherwise it is a pit that was dug to explain a highlight.
-    may_fill = (shown > _OPEN_SHARE) | ((brighter < _SHADOW) & (shown + more_shown > _OPEN_SHARE))
+    brighter, seen = brighter * shown, shown + 1e-3  # only what is shown has a true colour
+    for _ in range(_RINGS):
+        brighter, seen = brighter + laplacian @ brighter, seen + laplacian @ seen
+    is_lit = brighter < _SHADOW * seen
+    may_fill = (shown > _OPEN_SHARE) | (is_lit & (shown + more_shown > _OPEN_SHARE))
     outwards = np.minimum(np.einsum("in,ni->n", moves, normals), _MOST_MOVE * may_fill)
     # Both sides of a wall may move in. One that is wearing through grows on its unseen side.
     spare = _thickness(field, cells, normals) - _WALL
     least = np.where(spare > 0, -np.minimum(spare / 2, _MOST_MOVE), -spare * (shown == 0))
     _move(field, cells, np.maximum(outwards, least))
+    is_deep = may_fill & (outwards > 0) & (np.linalg.norm(moves, axis=0) > _MOST_MOVE)
+    _plug(field, cells[is_deep], np.transpose(moves)[is_deep])
 
 
 def _thickness(field: SdfGrid, cells: np.ndarray, normals: np.ndarray) -> np.ndarray:
@@ -87,6 +95,17 @@ def _move(field: SdfGrid, cells: np.ndarray, outwards: np.ndarray) -> None:
     distance, tree = field.values[..., 0], KDTree(cells, balanced_tree=False)
     near = np.unravel_index(np.flatnonzero(np.abs(distance) < band.WIDTH), distance.shape)
     distance[near] -= outwards[tree.query(np.column_stack(near), eps=0.5, workers=WORKERS)[1]]
+
+
+def _plug(field: SdfGrid, cells: np.ndarray, moves: np.ndarray) -> None:
+    """Fill what vertices pass through. A narrow pit's walls slide out along themselves, which
+    moving by normals would never follow."""
+    for share in np.linspace(0, 1, int(np.linalg.norm(moves, axis=1).max(initial=0)) + 2):
+        points = cells + share * moves
+        for corner in np.ndindex(2, 2, 2):
+            near = np.clip(points.astype(int) + corner, 0, np.array(field.values.shape[:3]) - 1)
+            reach = np.linalg.norm(near - points, axis=1) - _PLUG_RADIUS
+            np.minimum.at(field.values[..., 0], tuple(near.T), np.where(reach < 0, reach, np.inf))
 
 
 def _laplacian(proxy: ProxyMesh) -> sparse.csr_array:

@@ -22,7 +22,7 @@ from orbitwin.sdf.skinning import Bone, fit_bones
 from orbitwin.sdf.specular import Specular, find_speculars
 from orbitwin.settings import FitSettings
 
-_LEAST_VOXEL_PX = 1.3  # smaller voxels would only learn each frame by heart
+_LEAST_VOXEL_PX = 1.8  # smaller voxels would only learn each frame by heart
 # Shares of the first level at which the backdrop is solved again, as the carved hull bares more.
 _ROUNDS = 0.33, 0.66
 
@@ -40,6 +40,8 @@ def fit_surface(
         field = field.doubled() if level else field
         _fit_level(field, backdrop, speculars, gains, level, steps, rng, descend)
         fair(field, scene)
+    band.rebuild(field.values, field.editable())
+    fair(field, scene)  # a pit that the fit keeps digging is deeper than one pass fills
     guess_insides(field, scene)
     return field, _skinned(field, scene, rng)
 

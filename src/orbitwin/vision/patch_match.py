@@ -28,6 +28,18 @@ def packed(grey: np.ndarray) -> np.ndarray:
     return g[:-1, :-1] | g[:-1, 1:] << 8 | g[1:, :-1] << 16 | g[1:, 1:] << 24
 
 
+@inlined
+def bilinear(texels: np.ndarray, start: int, width: int, u: float, v: float) -> float:
+    """The grey at column `u` and row `v` of the `packed` picture that begins at `start`."""
+    column, row = np.int32(u), np.int32(v)
+    word = texels[np.uint32(start + row * width + column)]
+    du, dv = u - f32(column), v - f32(row)
+    a, b = f32(np.int32(word & 255)), f32(np.int32(word >> 8 & 255))
+    c, d = f32(np.int32(word >> 16 & 255)), f32(np.int32(word >> 24 & 255))
+    upper = a + du * (b - a)
+    return upper + dv * (c + du * (d - c) - upper)
+
+
 def refine_planes(
     planes: np.ndarray,
     image: np.ndarray,
@@ -137,13 +149,7 @@ def _plane_cost(
         for k in range(patch.shape[1]):
             u = min(max(u0 + uu * patch[0, k] + uv * patch[1, k], f32(0)), right)
             v = min(max(v0 + vu * patch[0, k] + vv * patch[1, k], f32(0)), bottom)
-            column, row = np.int32(u), np.int32(v)
-            word = texels[np.uint32(start + row * width + column)]
-            du, dv = u - f32(column), v - f32(row)
-            a, b = f32(np.int32(word & 255)), f32(np.int32(word >> 8 & 255))
-            c, d = f32(np.int32(word >> 16 & 255)), f32(np.int32(word >> 24 & 255))
-            upper = a + du * (b - a)
-            grey = upper + dv * (c + du * (d - c) - upper) - mean
+            grey = bilinear(texels, start, width, u, v) - mean
             total += weights[0, k] * grey
             squares += weights[0, k] * grey * grey
             product += weights[1, k] * grey

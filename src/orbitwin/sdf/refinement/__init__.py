@@ -1,0 +1,1 @@
+"""Photometric refinement of the fitted mesh, at the pictures' own resolution."""

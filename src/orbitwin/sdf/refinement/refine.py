@@ -1,0 +1,91 @@
+"""Move the fitted mesh to where the pictures put it, and keep it flat or smooth in between.
+
+Each round sweeps the normals, and then minimises over the offsets d, by reweighted least squares,
+
+    sum over both scores of weight * cauchy(d - peak)  +  stiffness * |curvature(d) - rest|
+
+Bending costs in proportion, not by its square, so a face stays flat right up to its edge.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from orbitwin.geometry.triangles import Triangles
+from orbitwin.runtime import progress
+from orbitwin.runtime.threads import f32
+from orbitwin.sdf.refinement.alignment import align_views
+from orbitwin.sdf.refinement.plate import Plate
+from orbitwin.sdf.refinement.sweep import score_consistency, score_contours
+from orbitwin.sdf.refinement.views import Shown, Views
+from orbitwin.sdf.scene import Scene
+
+
+@dataclass(frozen=True)
+class _Round:
+    """Lengths are in pixels."""
+
+    step: float  # of the sweep
+    radius: float  # of the patch that a score is averaged over
+    noise: float  # of a peak; one that lies further from the surface counts less
+    stiffness: float
+    flat: float  # a curve of a larger radius than about this costs by its square
+    contours: float  # the weight of their score, against photo-consistency's
+
+
+# Each pair of rounds finds what the views show, and aligns them in between.
+_PAIRS = (
+    (_Round(1.2, 7.0, 1.0, 0.6, 100, 1.0), _Round(1.0, 6.0, 1.0, 0.6, 125, 1.0)),
+    (_Round(0.8, 5.0, 0.7, 0.6, 200, 1.0), _Round(0.8, 5.0, 0.7, 0.6, 200, 1.0)),
+    (_Round(0.6, 3.5, 0.5, 1.2, 300, 0.6), _Round(0.6, 3.5, 0.5, 1.2, 300, 0.6)),
+)
+_LONGEST_EDGE = 2.6  # pixels; a coarser mesh is split for the last pair
+_REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
+# Weights that keep a vertex where it is: any; one that hardly a view shows, or unseen sides would
+# swell and dark creases fill; one on the ground. A sharp peak's is about 0.1.
+_HOLD, _HIDDEN_HOLD, _GROUND_HOLD = 1e-4, 0.005, 0.02
+_FEW_VIEWS = 2
+_ON_GROUND = 0.2  # pixels
+
+
+def refine_meshes(meshes: Sequence[Triangles], scene: Scene, pixel: float) -> list[Triangles]:
+    """`meshes` are the parts', and `pixel` is the size of one on the object."""
+    sizes = [len(mesh.vertices) for mesh in meshes]
+    starts, parts = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(meshes)), sizes)
+    vertices = np.concatenate([mesh.vertices for mesh in meshes]) / pixel
+    faces = np.concatenate([m.faces + start for m, start in zip(meshes, starts, strict=True)])
+    floors = np.array([0 if scene.stands(part) else -np.inf for part in range(len(meshes))])
+    plate = Plate.of(vertices, faces, parts, vertices[:, 2] < floors[parts] + _ON_GROUND)
+    views = Views.of(scene, pixel)
+    for first, second in progress.track(_PAIRS, "refining"):
+        if first is _PAIRS[-1][0] and plate.edge > _LONGEST_EDGE:
+            plate = plate.subdivided()
+        plate = plate.relaxed()
+        shown = Shown.of(plate, views)
+        plate = _swept(plate, views, shown, first).relaxed()
+        views = align_views(plate, views, shown)
+        plate = _swept(plate, views, shown, second)
+    vertices = pixel * plate.vertices.astype(float)
+    vertices[:, 2] = np.where(plate.on_ground, 0, np.maximum(vertices[:, 2], floors[plate.parts]))
+    return replace(plate, vertices=vertices).split()
+
+
+def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
+    rings, square = plate.rings(settings.radius), plate.edge**2
+    scores = (
+        (score_consistency(plate, views, shown, settings.step, rings), 1.0),
+        (score_contours(plate, views, shown, settings.step, rings // 2 + 1), settings.contours),
+    )
+    holds = _HIDDEN_HOLD / (1 + (shown.weights.sum(0, f32) / (255 * _FEW_VIEWS)) ** 2)
+    holds += _HOLD + _GROUND_HOLD * plate.on_ground
+    offsets = np.zeros(len(plate.vertices), f32)
+    for share in _REWEIGHTINGS:
+        noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
+        for own, say in scores:
+            peaks, sure = own.peaks(offsets, 2 * noise)
+            sure *= say / (1 + ((peaks - offsets) / noise) ** 2)
+            weights, pulls = weights + sure, pulls + sure * peaks
+        bends = np.hypot(plate.blurred(plate.bends(offsets), 1), square / (4 * settings.flat))
+        offsets = plate.solve(pulls, weights, settings.stiffness / (square * bends), offsets)
+    return plate.moved(plate.kept_apart(np.clip(offsets, -plate.edge, plate.edge), weights))
