@@ -15,6 +15,7 @@ from orbitwin.sdf.backdrop import Backdrop
 from orbitwin.sdf.backend import descent_on
 from orbitwin.sdf.crops import Crops
 from orbitwin.sdf.fit import fit_surface
+from orbitwin.sdf.refinement.refine import refine_meshes
 from orbitwin.sdf.scene import Scene
 from orbitwin.sdf.skinning import skin_weights
 from orbitwin.settings import Device, FitSettings, MeshSettings
@@ -36,7 +37,8 @@ def reconstruct_surfaces(
         return Surfaces(tool.surfaces(located.footage, move, seed, descend), [])
     scene = posed_scene(scene, crops, posing)
     backdrop = Backdrop.of(scene, np.random.default_rng(seed))
-    return mesh_parts(*fit_surface(backdrop, settings, seed, descend), scene)
+    fitted = mesh_parts(*fit_surface(backdrop, settings, seed, descend), scene)
+    return Surfaces(refine_meshes(fitted.meshes, scene, backdrop.pixel), fitted.bones)
 
 
 def texture_model(

@@ -127,7 +127,7 @@ PRESETS = {
         CloudSettings(40, 12),
         MaskSettings(5, 14),
         ViewSettings(36, 360),
-        FitSettings(170, (96, 56)),
+        FitSettings(120, (120,)),
         MeshSettings(15_000, 1024),
     ),
     Quality.STANDARD: Preset(
@@ -136,7 +136,7 @@ PRESETS = {
         CloudSettings(48, 12),
         MaskSettings(6, 24),
         ViewSettings(60, 800),
-        FitSettings(340, (264, 128)),
+        FitSettings(180, (232,)),
         MeshSettings(40_000, 2048),
     ),
     Quality.HIGH: Preset(
@@ -145,7 +145,7 @@ PRESETS = {
         CloudSettings(100, 40),
         MaskSettings(10, 60),
         ViewSettings(100, 1100),
-        FitSettings(480, (480, 280)),
+        FitSettings(440, (400, 128)),
         MeshSettings(120_000, 4096),
     ),
 }

@@ -78,6 +78,13 @@ def test_a_dent_and_a_lump_that_no_stereo_finds_go_and_a_knob_that_it_finds_stay
     assert np.abs(true.distance(vertices[on_top])).max() < 0.8 * VOXEL
 
 
+def test_a_narrow_pit_that_no_stereo_finds_is_plugged():
+    pit = Shape((0, 0, 0.6), (0, 0, 0.1), 0.045, GREY)
+    field = field_of([lambda p: np.maximum(BLOCK.distance(p), -pit.distance(p))])
+    fair(field, scene_of(Stage((BLOCK,)), field, lambda p: pit.distance(p) < 0.03))
+    assert is_solid(field, 0, (0, 0, 0.52), (0, 0, 0.56), (0, 0, 0.62)) == [True, True, False]
+
+
 def test_a_shelf_that_is_wearing_through_grows_on_its_unseen_side():
     shelf = box((-0.3, -0.3, 0.28), (0.3, 0.3, 0.3))
     field = field_of([shelf.distance])

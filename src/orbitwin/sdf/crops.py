@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from orbitwin.capture.originals import Originals
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
@@ -18,6 +19,7 @@ from orbitwin.vision import pictures
 from orbitwin.vision.stereo import DepthView, measure_depth
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
+_WORTH_READING = 1.5  # times a key frame's size, from which its photo is read again
 
 
 @dataclass(frozen=True)
@@ -37,8 +39,10 @@ def crop_views(
     wide_views: dict[int, DepthView],
     settings: ViewSettings,
     seed: int,
+    originals: Originals | None = None,
 ) -> Crops:
-    """For each camera, `parts` have a pose and `read` a picture. Each joint has its `segments`."""
+    """For each camera, `parts` have a pose and `read` a picture. Each joint has its `segments`.
+    A small object is cut from the `originals`, where those are larger photos."""
     points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
     holding = np.flatnonzero([c.contains(*c.project(points)).mean() > 0.15 for c in cameras])
@@ -53,8 +57,12 @@ def crop_views(
         span = camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre)
         low = np.maximum(pixels[depth > 0].min(0) - _MARGIN * span, 0)
         high = np.minimum(pixels[depth > 0].max(0) + _MARGIN * span, camera.size)
-        pinhole = pictures.window(camera, low, high, min(settings.object_pixels / span, 1))
-        return pictures.resampled(read(view), camera, pinhole), pinhole
+        scale = settings.object_pixels / span
+        image = _larger_photo(originals, view, camera, scale)
+        image = read(view) if image is None else image
+        whole = camera.at_size(np.array(image.shape[1::-1]))
+        pinhole = pictures.window(camera, low, high, min(scale, whole.size[0] / camera.size[0]))
+        return pictures.resampled(image, whole, pinhole), pinhole
 
     images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
     views = measure_depth(images, pinholes, box.centre, 3, seed)
@@ -68,6 +76,18 @@ def crop_views(
         for part, own in zip(parts[1:], segments, strict=True)
     ]
     return Crops(chosen, *merged(fill_recesses(views, box.centre, seed), rivals))
+
+
+def _larger_photo(
+    originals: Originals | None, view: int, camera: Camera, scale: float
+) -> np.ndarray | None:
+    """At up to `scale` times the key frame's size. A clip would have to be decoded again."""
+    if originals is None or not (frame := originals.frames[view]).source_name:
+        return None
+    side = min(round(scale * camera.size.max()), max(frame.size))
+    if side < _WORTH_READING * camera.size.max():
+        return None
+    return dict(originals.read({view: side}))[view]
 
 
 def _add_distant_depth(view: DepthView, wide: DepthView, beyond: float) -> None:
