@@ -3,20 +3,25 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import trimesh
+from PIL import Image
 from scipy.ndimage import gaussian_filter
 
 from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Shape, Stage
+from orbitwin.capture.inputs import open_source
+from orbitwin.capture.originals import Originals
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import compose, transform_points
 from orbitwin.mesh import extraction
 from orbitwin.sdf import band
 from orbitwin.sdf.backdrop import Backdrop
+from orbitwin.sdf.crops import crop_views
 from orbitwin.sdf.field import Part, SdfGrid
 from orbitwin.sdf.fit import fit_surface
 from orbitwin.sdf.scene import Scene
-from orbitwin.settings import FitSettings
+from orbitwin.settings import FitSettings, ViewSettings
 from orbitwin.vision import pictures
 from orbitwin.vision.stereo import DepthView, measure_depth
 
@@ -33,6 +38,32 @@ def test_stereo_finds_the_true_depth_in_unordered_views(robot):
     true = np.array([pictures.shrunk(shot.depth, 2) for shot in shots])
     assert np.mean(found[true < 3] > 0) > 0.6
     assert np.median(np.abs(found / true - 1)[found > 0]) < 0.003
+
+
+def test_a_small_object_is_cut_from_the_photos_at_their_own_size(tmp_path):
+    cameras = film.walk_round(4, (480, 360), 40, distortion=0)
+    photos = [film.shoot(Stage((BASE,)), camera).image for camera in cameras]
+    for k, photo in enumerate(photos):
+        Image.fromarray(photo).save(tmp_path / f"{k}.png")
+    source, poses = open_source(tmp_path), np.tile(np.eye(4), (4, 1, 1))
+    corners = Box(np.array([-0.25, -0.2, 0]), np.array([0.25, 0.2, 0.5])).corners
+
+    crops = crop_views(
+        [camera.resized(1 / 3) for camera in cameras],
+        lambda k: pictures.shrunk(photos[k], 3),
+        [Part(corners, poses, poses, np.zeros((0, 3)))],
+        [],
+        {},
+        ViewSettings(4, 800),
+        0,
+        Originals(source, [frame for frame, _ in source]),
+    )
+
+    for k, view in zip(crops.chosen, crops.views, strict=True):
+        left, top = np.round(cameras[k].centre - view.camera.centre).astype(int)
+        height, width = view.camera.shape
+        assert view.camera.focal == pytest.approx(cameras[k].focal)
+        assert np.array_equal(view.image, photos[k][top : top + height, left : left + width])
 
 
 def test_parts_are_fitted_in_their_own_frames_and_ignored_pixels_say_nothing():

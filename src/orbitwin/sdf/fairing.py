@@ -6,7 +6,7 @@ bending term to flatten. One sparse solve over the whole surface removes them.
 
 import cv2
 import numpy as np
-from scipy import sparse
+from scipy import ndimage, sparse
 from scipy.sparse.linalg import cg
 from scipy.spatial import KDTree
 
@@ -30,6 +30,7 @@ _MOST_MOVE, _WALL = 2.9, 3.0  # voxels
 _OPEN_SHARE = 0.2  # of the views, for a patch to count as lying in the open
 _SHADOW = 0.03  # of white: how much darker than its surroundings a shaded gap is
 _RINGS = 30  # of neighbours, over which a gap's darkness is averaged
+_PIT_WIDTH, _ENCLOSED = 15, 0.55  # voxels round a cell; the share of them that is solid in a pit
 _PLUG_RADIUS = 0.9  # voxels: reaches a cell from any point
 _ITERATIONS = 160  # enough for patches some 20 voxels wide
 
@@ -100,12 +101,15 @@ def _move(field: SdfGrid, cells: np.ndarray, outwards: np.ndarray) -> None:
 def _plug(field: SdfGrid, cells: np.ndarray, moves: np.ndarray) -> None:
     """Fill what vertices pass through. A narrow pit's walls slide out along themselves, which
     moving by normals would never follow."""
+    distance = field.values[..., 0]
+    is_open = ndimage.uniform_filter((distance < 0).astype(np.float32), _PIT_WIDTH) < _ENCLOSED
     for share in np.linspace(0, 1, int(np.linalg.norm(moves, axis=1).max(initial=0)) + 2):
         points = cells + share * moves
         for corner in np.ndindex(2, 2, 2):
-            near = np.clip(points.astype(int) + corner, 0, np.array(field.values.shape[:3]) - 1)
+            near = np.clip(points.astype(int) + corner, 0, np.array(distance.shape) - 1)
             reach = np.linalg.norm(near - points, axis=1) - _PLUG_RADIUS
-            np.minimum.at(field.values[..., 0], tuple(near.T), np.where(reach < 0, reach, np.inf))
+            reach[(reach > 0) | is_open[tuple(near.T)]] = np.inf
+            np.minimum.at(distance, tuple(near.T), reach)
 
 
 def _laplacian(proxy: ProxyMesh) -> sparse.csr_array:

@@ -14,10 +14,10 @@ from orbitwin.runtime.threads import WORKERS, f32, kernel
 
 _ITERATIONS = 50  # of conjugate gradients; later rounds go on from where these stop
 _FILTER_RADIUS = 3.5
-_CREASE = 0.25  # radians between neighbours that count half in the filter
+_CREASE = 0.35  # radians between neighbours that count half in the filter
 _TIGHT = 40.0  # the radius of a rod that keeps half of its curvature at rest
 _REACH = 9.0  # two sides that are further apart cannot meet in one round
-_THINNEST = 2.0  # of a wall or a gap
+_THINNEST, _PUSHES = 2.0, 4  # of a wall or a gap; the tries at keeping it so
 
 
 @dataclass(frozen=True)
@@ -117,14 +117,13 @@ class Plate:
         return replace(self, vertices=self.vertices + offsets[:, None] * self._directions)
 
     def bends(self, offsets: np.ndarray) -> np.ndarray:
-        """The mean curvature after moving by `offsets`, less that at rest, times about half the
-        square of an edge."""
+        """The mean curvature after moving by `offsets`, less that at rest, times edge^2 / 2."""
         return self._bending[0] @ offsets + self._bending[2]
 
     def solve(
         self, pulls: np.ndarray, weights: np.ndarray, stiffness: np.ndarray, start: np.ndarray
     ) -> np.ndarray:
-        """The offsets d with the least sum of weights d^2 - 2 pulls d + stiffness bends(d)^2."""
+        """The offsets d that minimise weights d^2 - 2 pulls d + stiffness bends(d)^2."""
         bend, transposed, bends = self._bending
         stiffness, weights = (stiffness * ~self.on_ground).astype(f32), weights.astype(f32)
         system = LinearOperator(
@@ -148,12 +147,15 @@ class Plate:
         near = np.flatnonzero(np.isfinite(distance))
         other, normals = other[near], self.normals[near]
         thickness = np.einsum("ni,ni->n", self.vertices[near] - self.vertices[other], normals)
-        side = np.sign(thickness)  # negative across a gap
-        after = np.abs(thickness) + side * (offsets[near] + offsets[other])
-        lack = np.maximum(np.minimum(np.abs(thickness), _THINNEST) - after, 0)
-        pushes = np.zeros_like(offsets)
-        pushes[near] = side * lack * weights[other] / (weights[near] + weights[other])
-        return offsets + self.blurred(pushes, 6)
+        # Sides that have just crossed look like a hairline gap.
+        side = np.where(thickness > -_THINNEST / 2, 1, -1)
+        least = np.where(side > 0, _THINNEST, np.minimum(-thickness, _THINNEST))
+        share, pushes = weights[other] / (weights[near] + weights[other]), np.zeros_like(offsets)
+        for _ in range(_PUSHES):
+            after = side * (thickness + offsets[near] + offsets[other])
+            pushes[near] = side * share * np.maximum(least - after, 0)
+            offsets = offsets + self.blurred(pushes, 3)  # or the pairing's noise would show
+        return offsets
 
     @cached_property
     def _is_rim(self) -> np.ndarray:

@@ -36,9 +36,9 @@ class _Round:
 
 # Each pair of rounds finds what the views show, and aligns them in between.
 _PAIRS = (
-    (_Round(1.2, 7.0, 1.0, 0.6, 100, 1.0), _Round(1.0, 6.0, 1.0, 0.6, 125, 1.0)),
-    (_Round(0.8, 5.0, 0.7, 0.6, 200, 1.0), _Round(0.8, 5.0, 0.7, 0.6, 200, 1.0)),
-    (_Round(0.6, 3.5, 0.5, 1.2, 300, 0.6), _Round(0.6, 3.5, 0.5, 1.2, 300, 0.6)),
+    (_Round(1.2, 7.0, 1.0, 0.6, 100, 4.0), _Round(1.0, 6.0, 1.0, 0.6, 125, 4.0)),
+    (_Round(0.8, 5.0, 0.7, 0.6, 200, 4.0), _Round(0.8, 5.0, 0.7, 0.6, 200, 4.0)),
+    (_Round(0.6, 3.5, 0.5, 1.2, 300, 2.0), _Round(0.6, 3.5, 0.5, 1.2, 300, 2.0)),
 )
 _LONGEST_EDGE = 2.6  # pixels; a coarser mesh is split for the last pair
 _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
@@ -46,6 +46,7 @@ _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
 # swell and dark creases fill; one on the ground. A sharp peak's is about 0.1.
 _HOLD, _HIDDEN_HOLD, _GROUND_HOLD = 1e-4, 0.005, 0.02
 _FEW_VIEWS = 2
+_CRISP = 0.03  # a contour's weight levels off here: the crispest edges are as often print
 _ON_GROUND = 0.2  # pixels
 
 
@@ -73,19 +74,19 @@ def refine_meshes(meshes: Sequence[Triangles], scene: Scene, pixel: float) -> li
 
 def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     rings, square = plate.rings(settings.radius), plate.edge**2
-    scores = (
-        (score_consistency(plate, views, shown, settings.step, rings), 1.0),
-        (score_contours(plate, views, shown, settings.step, rings // 2 + 1), settings.contours),
-    )
+    consistency = score_consistency(plate, views, shown, settings.step, rings)
+    contours = score_contours(plate, views, shown, settings.step, rings // 2 + 1)
     holds = _HIDDEN_HOLD / (1 + (shown.weights.sum(0, f32) / (255 * _FEW_VIEWS)) ** 2)
     holds += _HOLD + _GROUND_HOLD * plate.on_ground
     offsets = np.zeros(len(plate.vertices), f32)
     for share in _REWEIGHTINGS:
         noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
-        for own, say in scores:
-            peaks, sure = own.peaks(offsets, 2 * noise)
-            sure *= say / (1 + ((peaks - offsets) / noise) ** 2)
+        edges, crisp = contours.peaks(offsets, 2 * noise)
+        crisp *= settings.contours / (1 + crisp / _CRISP)
+        for peaks, sure in consistency.peaks(offsets, 2 * noise), (edges, crisp):
+            sure /= 1 + ((peaks - offsets) / noise) ** 2
             weights, pulls = weights + sure, pulls + sure * peaks
-        bends = np.hypot(plate.blurred(plate.bends(offsets), 1), square / (4 * settings.flat))
-        offsets = plate.solve(pulls, weights, settings.stiffness / (square * bends), offsets)
+        bends = plate.blurred(plate.bends(offsets), 1)
+        stiffness = settings.stiffness / (square * np.hypot(bends, square / (4 * settings.flat)))
+        offsets = plate.solve(pulls, weights, stiffness, offsets)
     return plate.moved(plate.kept_apart(np.clip(offsets, -plate.edge, plate.edge), weights))
