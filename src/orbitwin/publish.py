@@ -41,6 +41,11 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
     error_px = None if initial.sparse.is_given else initial.sparse.error_px
     report.facts["cameras"] = {"placed": len(frames), "error_px": error_px}
     lost = lost_frames_note(keys, replace(initial.sparse, placed=trajectory.frames))
+    if lost and initial.up is not None:
+        lost += (
+            " The object was moved or swapped: the lost frames may show another, or a side that "
+            "shares too little pattern with the rest. The model is of the placed frames alone."
+        )
     report.warnings += filter(None, [lost])
     if not trajectory.stands:
         report.facts["object_moves"] = True
@@ -83,7 +88,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         "silhouette_missing": float(np.median(measures.missing)),
         "silhouette_excess": float(np.median(measures.excess)),
     }
-    refuse_if_wrong(measures, located, products["texture"])
+    refuse_if_wrong(measures)
     report.warnings += measures.warnings(arc_deg, trajectory.stands)
     if options.device is Device.CUDA and descent_on(options.device) is descent.descend:
         report.warnings.append(

@@ -30,7 +30,6 @@ _LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
-_SWAP = 2.5  # times the colours' spread, by which they differ before and after a change of object
 _LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
 _LEAST_NCC = 0.55  # of the typical frame's
 _OUTLINED_SPAN_DEG = 60  # from views that lie closer together, silhouettes bound no depth
@@ -181,31 +180,9 @@ def _compare_with_frames(located: Located, trajectory: Trajectory, model: Model)
     return np.where(trajectory.placed, found, np.nan)
 
 
-def refuse_if_wrong(measures: Measures, located: Located, model: Model) -> None:
+def refuse_if_wrong(measures: Measures) -> None:
     if measures.fault:
-        raise ScanError(_swap_note(located, model) or measures.fault)
-
-
-def _swap_note(located: Located, model: Model) -> str:
-    """Names the frame at which the colours in the model's place change for good, if one does."""
-
-    def histogram(view: int) -> np.ndarray:
-        camera = located.trajectory.cameras[view].resized(0.25)
-        image = cv2.resize(located.read(view), camera.size)[model.mask(view, camera)]
-        return np.sqrt(np.bincount(image // 64 @ [16, 4, 1], minlength=64) / max(len(image), 1))
-
-    colours = np.array(list(in_parallel(histogram, range(len(located.trajectory.cameras)))))
-    steps = np.linalg.norm(np.diff(colours, axis=0), axis=1)
-    view = 3 + int(steps[2:-2].argmax())
-    before, after = colours[:view], colours[view:]
-    spread = np.sqrt((before.var(0).sum() + after.var(0).sum()) / 2)
-    if min(steps[view - 1], np.linalg.norm(before.mean(0) - after.mean(0))) < _SWAP * spread:
-        return ""
-    frame = located.footage.keys.frames[located.trajectory.frames[view]]
-    return (
-        f"The frames show another object from {frame.source_name or f'{frame.time:.1f} s'} on. "
-        "Scan each object by itself."
-    )
+        raise ScanError(measures.fault)
 
 
 def compare_silhouettes(

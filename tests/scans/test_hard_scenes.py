@@ -78,16 +78,22 @@ def test_an_orbit_round_bare_floor_is_refused(tmp_path, robot):
         orbitwin.scan(photos, tmp_path / "out", quality="preview")
 
 
-def test_an_object_that_is_swapped_for_another_is_refused(tmp_path, robot):
+def test_an_object_that_is_swapped_for_another_is_not_fused_with_it(tmp_path, robot, truth_from):
     crate = Stage((Shape((0, 0, 0.25), (0.3, 0.2, 0.24), 0.01, (0.8, 0.2, 0.2)),), robot.clutter)
-    photos = photograph(tmp_path, [robot] * 12 + [crate] * 12, film.walk_round(24, SIZE))
-    with pytest.raises(orbitwin.ScanError, match=r"another object from 12\.jpg on"):
-        orbitwin.scan(photos, tmp_path / "out", quality="preview")
+    cameras = film.walk_round(24, SIZE)
+    photos = photograph(tmp_path, [robot] * 12 + [crate] * 12, cameras)
+
+    result = orbitwin.scan(photos, tmp_path / "out", quality="preview")
+
+    (is_crate,) = {frame.source_index >= 12 for frame in result.frames}
+    points = in_truth(result, cameras, truth_from)[0]
+    assert np.median(np.abs((crate if is_crate else robot).distance(points))) < 0.02
+    assert "moved or swapped" in result.warnings[0]
 
 
 def test_a_short_arc_is_refused(tmp_path, robot):
-    photos = photograph(tmp_path, [robot] * 10, film.walk_round(10, SIZE, 35))
-    with pytest.raises(orbitwin.ScanError, match=r"span only [34]\d degrees"):
+    photos = photograph(tmp_path, [robot] * 10, film.walk_round(200, SIZE)[:10])
+    with pytest.raises(orbitwin.ScanError, match=r"only [12]\d degrees"):
         orbitwin.scan(photos, tmp_path / "out", quality="preview")
 
 

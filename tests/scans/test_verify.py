@@ -29,9 +29,7 @@ def good(robot_scan, robot_video, tmp_path_factory):
 def check(good, trajectory=None, **changes):
     model = replace(good.texture, mesh=replace(good.texture.mesh, **changes))
     trajectory = trajectory or good.refine.trajectory
-    refuse_if_wrong(
-        measure_model(good.located, trajectory, {}, good.depth, model), good.located, model
-    )
+    refuse_if_wrong(measure_model(good.located, trajectory, {}, good.depth, model))
 
 
 def test_the_unspoiled_scan_passes(good):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from orbitwin.capture.originals import Originals
 from orbitwin.discovery.located import Located
 from orbitwin.motion.joints.observe import Motion
 from orbitwin.sdf.crops import Crops, crop_views
@@ -12,7 +13,8 @@ from orbitwin.vision import pictures
 
 
 def measure_views(located: Located, motion: Motion, settings: ViewSettings, seed: int) -> Crops:
-    trajectory = motion.trajectory
+    trajectory, footage = motion.trajectory, located.footage
+    frames = [footage.keys.frames[frame] for frame in trajectory.frames]
     return crop_views(
         trajectory.cameras,
         located.read_rigid,
@@ -21,6 +23,7 @@ def measure_views(located: Located, motion: Motion, settings: ViewSettings, seed
         located.cloud.views_along(located.trajectory, trajectory),
         settings,
         seed,
+        None if located.foreground else Originals(footage.source, frames),  # those are blanked
     )
 
 
