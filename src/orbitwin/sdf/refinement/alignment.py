@@ -8,7 +8,7 @@ import numpy as np
 from orbitwin.geometry.transforms import compose
 from orbitwin.runtime.threads import f32, in_parallel
 from orbitwin.sdf.refinement.plate import Plate
-from orbitwin.sdf.refinement.views import CONTRAST, GREY, Shown, Views
+from orbitwin.sdf.refinement.views import GREY, UNIT, Shown, Views
 
 _POINTS = 12_000
 _DAMPING = 20.0  # against a sum over the points of their squared slopes, in patterns per pixel
@@ -30,7 +30,7 @@ def align_views(plate: Plate, views: Views, shown: Shown) -> Views:
         here, right, left, below, above = cv2.remap(
             picture.astype(np.uint8).astype(f32), where, None, cv2.INTER_LINEAR
         )
-        return np.array([here - GREY, right - left, below - above]) / CONTRAST
+        return np.array([here - GREY, right - left, below - above]) / UNIT
 
     samples = np.array(list(in_parallel(sample, range(len(weights)))))
     sums, totals = (weights * samples[:, 0]).sum(0), weights.sum(0)

@@ -54,7 +54,7 @@ class Plate:
         return float(np.linalg.norm(first - second, axis=1).mean())
 
     @cached_property
-    def _rest_bends(self) -> np.ndarray:
+    def rest_bends(self) -> np.ndarray:
         """The normals' bends, where those are tight: so an edge, a crease or a rod keeps its
         shape, while whatever is nearly flat wants to be flat."""
         # Half the mean over the neighbours of (x' - x) . (n' - n), multiplied out.
@@ -117,20 +117,25 @@ class Plate:
         return replace(self, vertices=self.vertices + offsets[:, None] * self._directions)
 
     def bends(self, offsets: np.ndarray) -> np.ndarray:
-        """The mean curvature after moving by `offsets`, less that at rest, times edge^2 / 2."""
+        """The mean curvature after moving by `offsets`, times edge^2 / 2; positive in a dent."""
         return self._bending[0] @ offsets + self._bending[2]
 
     def solve(
-        self, pulls: np.ndarray, weights: np.ndarray, stiffness: np.ndarray, start: np.ndarray
+        self,
+        pulls: np.ndarray,
+        weights: np.ndarray,
+        stiffness: np.ndarray,
+        rest: np.ndarray,
+        start: np.ndarray,
     ) -> np.ndarray:
-        """The offsets d that minimise weights d^2 - 2 pulls d + stiffness bends(d)^2."""
+        """The offsets d that minimise weights d^2 - 2 pulls d + stiffness (bends(d) - rest)^2."""
         bend, transposed, bends = self._bending
         stiffness, weights = (stiffness * ~self.on_ground).astype(f32), weights.astype(f32)
         system = LinearOperator(
             bend.shape, lambda d: transposed @ (stiffness * (bend @ d)) + weights * d, dtype=f32
         )
         jacobi = sparse.diags_array(1 / (transposed.power(2) @ stiffness + weights))
-        forces = (pulls - transposed @ (stiffness * bends)).astype(f32)
+        forces = (pulls - transposed @ (stiffness * (bends - rest))).astype(f32)
         return cg(system, forces, start, maxiter=_ITERATIONS, M=jacobi)[0]
 
     def kept_apart(self, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -173,7 +178,7 @@ class Plate:
         """The umbrella operator on offsets, its transpose, and the bends as they are."""
         bend = self.mean.copy()
         _to_bending(bend.indptr, bend.indices, self.normals, self._directions, bend.data)
-        return bend, bend.T.tocsr(), self._heights(self.mean @ self.vertices) - self._rest_bends
+        return bend, bend.T.tocsr(), self._heights(self.mean @ self.vertices)
 
 
 @kernel

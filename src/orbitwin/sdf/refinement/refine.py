@@ -45,6 +45,8 @@ _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
 # Weights that keep a vertex where it is: any; one that hardly a view shows, or unseen sides would
 # swell and dark creases fill; one on the ground. A sharp peak's is about 0.1.
 _HOLD, _HIDDEN_HOLD, _GROUND_HOLD = 1e-4, 0.005, 0.02
+_RELIEF_HOLD, _AGREED = 0.15, 0.03  # photo-consistency's weight at which that hold is halved
+_FIRM = 0.01  # the weight at which a concave bend keeps half of its curvature at rest
 _FEW_VIEWS = 2
 _CRISP = 0.03  # a contour's weight levels off here: the crispest edges are as often print
 _ON_GROUND = 0.2  # pixels
@@ -79,6 +81,12 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     holds = _HIDDEN_HOLD / (1 + (shown.weights.sum(0, f32) / (255 * _FEW_VIEWS)) ** 2)
     holds += _HOLD + _GROUND_HOLD * plate.on_ground
     offsets = np.zeros(len(plate.vertices), f32)
+    agreed = plate.blurred(consistency.peaks(offsets, 2 * settings.noise)[1], 2)
+    # Contrast on which the views do not agree is relief finer than a patch: leave it as fitted.
+    holds += _RELIEF_HOLD * plate.blurred(shown.contrast, 2) / (1 + (agreed / _AGREED) ** 2)
+    # A real crease in plain view shows as a line; a dent that shows nothing is a reflection's.
+    firm = (holds + agreed) ** 2
+    rest = np.minimum(plate.rest_bends, plate.rest_bends * firm / (firm + _FIRM**2))
     for share in _REWEIGHTINGS:
         noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
         edges, crisp = contours.peaks(offsets, 2 * noise)
@@ -86,7 +94,7 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
         for peaks, sure in consistency.peaks(offsets, 2 * noise), (edges, crisp):
             sure /= 1 + ((peaks - offsets) / noise) ** 2
             weights, pulls = weights + sure, pulls + sure * peaks
-        bends = plate.blurred(plate.bends(offsets), 1)
+        bends = plate.blurred(plate.bends(offsets) - rest, 1)
         stiffness = settings.stiffness / (square * np.hypot(bends, square / (4 * settings.flat)))
-        offsets = plate.solve(pulls, weights, stiffness, offsets)
+        offsets = plate.solve(pulls, weights, stiffness, rest, offsets)
     return plate.moved(plate.kept_apart(np.clip(offsets, -plate.edge, plate.edge), weights))

@@ -19,7 +19,7 @@ import numpy as np
 
 from orbitwin.runtime.threads import f32, in_parallel, in_ranges, kernel
 from orbitwin.sdf.refinement.plate import Plate
-from orbitwin.sdf.refinement.views import CONTRAST, GREY, Shown, Views, project_line
+from orbitwin.sdf.refinement.views import GREY, UNIT, Shown, Views, project_line
 from orbitwin.vision.patch_match import bilinear
 
 _SAMPLES = 16  # which fill whole vector registers
@@ -110,7 +110,7 @@ def _correlate(
             for k in range(products.shape[1]):
                 u = min(max(u0 + du * f32(k - _SAMPLES // 2), f32(0)), right)
                 v = min(max(v0 + dv * f32(k - _SAMPLES // 2), f32(0)), bottom)
-                value = (bilinear(patterns, start, width, u, v) - f32(GREY)) / f32(CONTRAST)
+                value = (bilinear(patterns, start, width, u, v) - f32(GREY)) / f32(UNIT)
                 sums[0, k] += weight * value
                 sums[1, k] += x * value
                 sums[2, k] += y * value

@@ -11,11 +11,13 @@ from orbitwin.runtime.threads import f32, in_parallel, inlined, kernel
 from orbitwin.sdf.refinement.plate import Plate
 from orbitwin.sdf.scene import Scene
 from orbitwin.vision.patch_match import packed
+from orbitwin.vision.stereo import DepthView
 
-GREY, CONTRAST = 128, 50  # the byte that stands for 0 in a pattern, and the bytes in a unit
+GREY, UNIT = 128, 50  # the byte that stands for 0 in a pattern, and the bytes in a unit
 # The band of detail that is compared. Highlights and shading are mostly broader.
 _FINE, _BROAD, _WINDOW = 0.6, 1.5, 3.0
 _NOISE = 0.4  # grey levels; fainter detail is not raised to full contrast
+_STRONG = 3.5  # grey levels of detail that are half of full contrast
 _DEPTH_TOLERANCE = 3.0
 _STEP = 10.0  # in depth, from one pixel to the next, that is an occluding contour
 _BESIDE, _CONTOUR_DEPTH = 1.2, 25.0  # where a contour is tested; how far its own surface may bulge
@@ -28,6 +30,7 @@ class Views:
     projections: np.ndarray  # [V, P, 3, 4]: from each part to pixel indices and depth
     patterns: np.ndarray  # all views' band-passed pictures at unit contrast, `packed`
     layout: np.ndarray  # [V, 3]: each one's start, width and height
+    contrasts: list[np.ndarray]  # bytes: how strong each view's detail is
 
     @staticmethod
     def of(scene: Scene, pixel: float) -> "Views":
@@ -35,10 +38,12 @@ class Views:
         cameras = [view.camera for view in scene.views]
         projections = np.array([c.index_matrix @ c.camera_from_world[:3] for c in cameras])
         projections = projections[:, None] @ poses / [1, 1, 1, pixel]
-        patterns = list(in_parallel(lambda view: _pattern(view.image), scene.views))
+        patterns, contrasts = zip(*in_parallel(_pattern, scene.views), strict=True)
         starts = np.cumsum([0, *map(len, patterns[:-1])])
         layout = np.column_stack([starts, [c.size for c in cameras]]).astype(np.int32)
-        return Views(scene, pixel, projections.astype(f32), np.concatenate(patterns), layout)
+        return Views(
+            scene, pixel, projections.astype(f32), np.concatenate(patterns), layout, list(contrasts)
+        )
 
     @property
     def centres(self) -> np.ndarray:
@@ -54,12 +59,13 @@ class Views:
 class Shown:
     weights: np.ndarray  # [V, N] bytes: how squarely, and how far from a contour, a vertex is seen
     contours: list[np.ndarray]  # for each view, the vertices on its occluding contours
+    contrast: np.ndarray  # [N], from 0 to 1: the mean in the views that show the vertex
 
     @staticmethod
     def of(plate: Plate, views: Views) -> "Shown":
         weights = np.zeros((len(views.layout), len(plate.vertices)), np.uint8)
         mesh = plate.vertices, plate.normals, plate.parts, plate.mean.indptr, plate.mean.indices
-        centres = views.centres
+        centres, contrasts = views.centres, np.zeros_like(weights)
 
         def look(view: int) -> np.ndarray:
             camera, ignored = views.scene.views[view].camera, views.scene.ignore[view]
@@ -69,18 +75,23 @@ class Shown:
             is_even = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3))) < _STEP
             clear = cv2.distanceTransform(is_even.view(np.uint8), cv2.DIST_L1, 3, dstType=cv2.CV_8U)
             pose = views.projections[view], centres[view]
-            contour = _classify(*mesh, *pose, depth, clear, weights[view])
+            contour = _classify(
+                *mesh, *pose, depth, clear, views.contrasts[view], weights[view], contrasts[view]
+            )
             return np.flatnonzero(contour & ~plate.on_ground)
 
         contours = list(in_parallel(look, range(len(weights))))
-        return Shown(weights * ~plate.on_ground, contours)
+        contrast = contrasts.sum(0, f32) / (weights.sum(0, f32) + 255)
+        return Shown(weights * ~plate.on_ground, contours, contrast)
 
 
-def _pattern(image: np.ndarray) -> np.ndarray:
-    grey = cv2.cvtColor(image, cv2.COLOR_RGB2GRAY).astype(f32)
+def _pattern(view: DepthView) -> tuple[np.ndarray, np.ndarray]:
+    grey = cv2.cvtColor(view.image, cv2.COLOR_RGB2GRAY).astype(f32)
     detail = cv2.GaussianBlur(grey, (0, 0), _FINE) - cv2.GaussianBlur(grey, (0, 0), _BROAD)
-    detail /= np.sqrt(cv2.GaussianBlur(detail * detail, (0, 0), _WINDOW) + f32(_NOISE**2))
-    return packed(np.clip(GREY + 0.5 + CONTRAST * detail, 0, 255).astype(np.uint8)).ravel()
+    energy = cv2.GaussianBlur(detail * detail, (0, 0), _WINDOW)
+    pattern = GREY + 0.5 + UNIT * detail / np.sqrt(energy + f32(_NOISE**2))
+    contrast = 255 * energy**2 / (energy**2 + _STRONG**4)
+    return packed(np.clip(pattern, 0, 255).astype(np.uint8)).ravel(), contrast.astype(np.uint8)
 
 
 @inlined
@@ -121,9 +132,11 @@ def _classify(
     centres: np.ndarray,
     buffer: np.ndarray,
     clear: np.ndarray,
+    contrast: np.ndarray,
     weights: np.ndarray,
+    contrasts: np.ndarray,
 ) -> np.ndarray:
-    """Fills `weights`, and tells which vertices are on a contour."""
+    """Fills `weights` and the weighted `contrasts`, and tells which vertices are on a contour."""
     facing, contour = np.empty(len(vertices), f32), np.zeros(len(vertices), np.bool_)
     for n in range(len(vertices)):
         along, squared = f32(0), f32(0)
@@ -140,6 +153,7 @@ def _classify(
             continue
         if facing[n] > 0 and depth - buffer[int(v), int(u)] < _DEPTH_TOLERANCE:
             weights[n] = np.uint8(255 * facing[n] * min(clear[int(v), int(u)] / 4, 1))
+            contrasts[n] = np.uint8(weights[n] / 255 * contrast[int(v), int(u)])
         if facing[n] > 0.5:
             continue
         # Of an edge that turns away from the camera, the end that is nearer to edge on.
