@@ -11,7 +11,7 @@ from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.joints.growth import NOISE
 from orbitwin.motion.joints.hypothesis import Hypothesis
-from orbitwin.motion.joints.search import find_joints
+from orbitwin.motion.joints.search import SURE_AXIS_DEG, find_joints, regather
 from orbitwin.motion.sfm.problem import Solution
 from orbitwin.motion.tracks import Tracks
 from orbitwin.motion.triangulation import triangulate_static
@@ -22,7 +22,7 @@ FILM_AGAIN = (
     "slowly, with its face in view."
 )
 _MOST_STILL_TRACKS = 2500
-_MOST_ROUNDS, _SETTLED_DEG = 6, 0.5  # of bundle adjustment; an axis's turn in the last
+_MOST_ROUNDS = 10  # of bundle adjustment, while an axis is in doubt
 
 
 @dataclass(frozen=True)
@@ -52,14 +52,15 @@ def observe_motion(
     if not hypotheses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):
         return Motion(trajectory, [], found.points)
     cameras = sparse.cameras
-    for _ in range(_MOST_ROUNDS):  # the bundle's prior lets a weakly held axis go only so far
-        before, sparse = hypotheses, replace(sparse, cameras=cameras)
+    for _ in range(_MOST_ROUNDS):  # loose cameras lose tracks, which would have made them better
+        sparse = replace(sparse, cameras=cameras)
         hypotheses, cameras, tracks = adjust_together(tracks, hypotheses, sparse, box.centre)
-        cosines = [a.joint.axis @ b.joint.axis for a, b in zip(before, hypotheses, strict=True)]
-        if min(cosines, default=1) > np.cos(np.radians(_SETTLED_DEG)):
+        poses = world_from_parts([hypothesis.joint for hypothesis in hypotheses], len(cameras))
+        pairs = [(each, tracks.in_frame_of(poses[each.joint.parent])) for each in hypotheses]
+        parts = [each.finished(in_parent, box.centre) for each, in_parent in pairs]
+        if all(part.axis_error_deg <= SURE_AXIS_DEG for part in parts):
             break
-    poses = world_from_parts([hypothesis.joint for hypothesis in hypotheses], len(cameras))
-    parts = [g.finished(tracks.in_frame_of(poses[g.joint.parent]), box.centre) for g in hypotheses]
+        hypotheses = [regather(each, in_parent, box) for each, in_parent in pairs]
     trajectory = replace(trajectory, cameras=cameras, joints=[part.joint for part in parts])
     return Motion(trajectory, parts, found.points)
 

@@ -22,7 +22,7 @@ _SEEDS, _GROWN, _GROWN_ON_PART = 40, 7, 3  # for each round and parent
 _LEAST_GAIN = 100.0  # observations explained
 _LEAST_SHARE = 0.12  # of the strongest joint's gain; its ill-fitting tracks explain less
 _LEAST_TRAVEL = 0.05, np.radians(8)  # a slider's, a hinge's
-_MOST_AXIS_ERROR_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
+SURE_AXIS_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
 _MOST_AXIS_ERROR = 0.025  # or this much of a hinge's swing, since such errors swing little
 _LEAST_BASE = 0.02  # of the part's tracks; strays that fit a static point by chance are fewer
 _HELD_OUT = 4  # every so many tracks
@@ -71,9 +71,17 @@ def find_joints(
     return found
 
 
+def regather(part: Hypothesis, tracks: Tracks, box: Box) -> Hypothesis:
+    """With the tracks that fit it now, near those that did. They are in its parent's frame."""
+    every = replace(part, inliers=np.arange(len(tracks))).explained(tracks, box.centre)
+    near = Box.around(every.points[part.inliers]).grown(0.03).contains(every.points)
+    fits = _fits_better(every.error, triangulate_static(tracks, box.centre).error)
+    return replace(part, inliers=np.flatnonzero(near & fits))
+
+
 def _is_determined(part: MovingPart) -> bool:
     swing_deg = np.degrees(np.ptp(part.joint.values)) * part.joint.is_hinge
-    return bool(part.axis_error_deg <= max(_MOST_AXIS_ERROR_DEG, _MOST_AXIS_ERROR * swing_deg))
+    return bool(part.axis_error_deg <= max(SURE_AXIS_DEG, _MOST_AXIS_ERROR * swing_deg))
 
 
 def _errors(tracks: Tracks, part: Hypothesis, box: Box) -> np.ndarray:
