@@ -78,7 +78,7 @@ STAGES = (
     Stage("outline", outline_parts, "located joints depth refine prompts preset.masks"),
     Stage("masked", mask_scene, "scene depth outline", is_stored=False),
     Stage("surface", reconstruct_surfaces,
-          "located cameras.tool depth masked outline.posing preset.fit device seed"),
+          "depth masked outline.posing preset.fit device seed"),
     Stage("texture", texture_model, "located refine surface preset.mesh"),
     Stage("crop", crop_model,
           "located refine surface texture choices preset.mesh", is_stored=False),

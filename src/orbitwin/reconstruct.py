@@ -10,7 +10,6 @@ from orbitwin.mesh.tessellation import FullSurface
 from orbitwin.mesh.texture import bake, unwrap_parts
 from orbitwin.mesh.views import Views
 from orbitwin.motion.joints.refine import Posing, posed_scene
-from orbitwin.motion.silhouettes.tool import Tool
 from orbitwin.sdf.backdrop import Backdrop
 from orbitwin.sdf.backend import descent_on
 from orbitwin.sdf.crops import Crops
@@ -22,8 +21,6 @@ from orbitwin.settings import Device, FitSettings, MeshSettings
 
 
 def reconstruct_surfaces(
-    located: Located,
-    tool: Tool | None,
     crops: Crops,
     scene: Scene,
     posing: Posing,
@@ -32,9 +29,6 @@ def reconstruct_surfaces(
     seed: int,
 ) -> Surfaces:
     descend = descent_on(device)
-    if tool:  # its blades are thinner than a carved start's voxels
-        move = located.found.support_from_world
-        return Surfaces(tool.surfaces(located.footage, move, seed, descend), [])
     scene = posed_scene(scene, crops, posing)
     backdrop = Backdrop.of(scene, np.random.default_rng(seed))
     fitted = mesh_parts(*fit_surface(backdrop, settings, seed, descend), scene)

@@ -15,7 +15,6 @@ from orbitwin.geometry.kinematics import world_from_parts
 from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.motion.sfm.lenses import resolve_depth_reversal
 from orbitwin.motion.sfm.problem import Solution
-from orbitwin.motion.silhouettes.slender import find_tool
 
 Z_UP_FROM_GLTF = trimesh.transformations.rotation_matrix(np.pi / 2, [1, 0, 0])
 
@@ -79,18 +78,6 @@ def test_a_chest_that_is_turned_while_its_lid_swings_gives_its_hinge(tmp_path, t
     assert abs(unit(move[:3, :3] @ joint["axis"]) @ hinge.axis) > np.cos(np.radians(1))
     off = np.cross(transform_points(move, np.array(joint["pivot"])) - hinge.pivot, hinge.axis)
     assert np.linalg.norm(off) < 0.015
-
-
-def test_a_rigid_slender_thing_gets_no_hinge():
-    stage = scenes.pliers_in_hand(12)
-    stage = replace(
-        stage, joints=(*stage.joints[:2], replace(stage.joints[2], values=np.zeros(12)))
-    )
-    camera = replace(film.on_tripod(1, (320, 240))[0], radial=np.zeros(2))
-    shots = [film.shoot(stage, camera, frame) for frame in range(12)]
-    labels = np.array([shot.mask for shot in shots], np.uint8)
-    lens = replace(camera, world_from_camera=np.eye(4))
-    assert find_tool(labels, [shot.image for shot in shots], lens, np.arange(12.0)) is None
 
 
 @pytest.mark.parametrize(

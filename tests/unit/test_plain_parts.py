@@ -1,19 +1,16 @@
-"""A hinge from outlines alone, and the hands and skinning that go with moving parts."""
+"""The hands and skinning that go with moving parts."""
 
 from dataclasses import replace
 
 import numpy as np
 import trimesh
 
-from orbitwin.apps.synthetic import film, scenes
+from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint
-from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints.occluders import find_occluders
-from orbitwin.motion.silhouettes.plain import find_plain_part
-from orbitwin.motion.silhouettes.residual import SilhouetteResidual
 from orbitwin.sdf import band
 from orbitwin.sdf.field import Part, SdfGrid
 from orbitwin.sdf.ownership import resolve_overlaps, surface_points
@@ -39,24 +36,6 @@ def field_of(*shapes, voxel=0.015):
         )
         field.values[field.cells(part)][..., 0] = np.clip(shape.distance(places) / voxel, -3, 3)
     return field
-
-
-def test_a_plain_lid_is_found_from_its_outlines():
-    chest, cameras = scenes.chest_on_table(32), film.walk_round(32, (160, 120), distortion=0)
-    masks = np.array([film.shoot(chest, camera, k).mask for k, camera in enumerate(cameras)])
-    still = np.random.default_rng(0).uniform((-0.39, -0.27, 0), (0.39, 0.27, 0.4), (20_000, 3))
-    moving = masks & ~np.array([silhouette(still, camera, 0.01, 0) for camera in cameras])
-    residual = SilhouetteResidual(
-        cameras, masks, moving, moving, np.zeros(masks.shape, np.float32), still, still
-    )
-
-    joint, true = find_plain_part(residual, 0).joint, chest.joints[0]
-
-    assert residual.are_large
-    assert abs(joint.axis @ true.axis) > np.cos(np.radians(4))
-    assert np.linalg.norm(np.cross(joint.pivot - true.pivot, true.axis)) < 0.06
-    error = np.sign(joint.axis @ true.axis) * joint.values - true.values
-    assert np.median(np.abs(error - np.median(error))) < 0.05
 
 
 def test_the_bones_give_an_overlap_to_the_part_that_stereo_found_there(rng):

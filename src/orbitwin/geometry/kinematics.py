@@ -143,7 +143,7 @@ class MovingPart:
     segments: np.ndarray  # [V]: equal for views that are linked; 0 in the main segment
     axis_error_deg: float  # one standard deviation, from the tracks' noise alone
     pivot_error: float
-    is_tracked: bool = True  # else all is from silhouettes, and the points are those of a box
+    is_tracked: bool = True  # else all is from silhouettes
 
 
 def carried_by(joints: Sequence[Joint], part: int) -> np.ndarray:

@@ -103,7 +103,7 @@ class Report:
         self._pictures["curves"] = [_curve(times, part.joint.values) for part in parts]
         if not all(part.is_tracked for part in parts):
             self.warnings.append(
-                "The moving part has too little pattern to be followed, so its hinge comes from "
+                "A moving part has too little pattern to be followed, so its joint comes from "
                 "outlines and colours, and is less exact. "
                 "Check it in report.html; a few stickers on the part help."
             )

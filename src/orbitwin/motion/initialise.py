@@ -1,7 +1,7 @@
 """The first trajectory. Initialisers are tried, the cheapest first, until one scores well enough:
 
 1. structure from motion on everything, for an object that stands still;
-2. silhouettes, for a plain, slender tool that is carried;
+2. silhouettes, for a slender object with one joint that is carried;
 3. point tracks inside the object's masks, for one with joints that is turned or carried;
 4. structure from motion inside the masks, for a rigid one; it closes loops, as tracks do not.
 """
@@ -25,7 +25,7 @@ from orbitwin.motion.sfm.known import known_solution
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
 from orbitwin.motion.sfm.records import Record
 from orbitwin.motion.sfm.solve import lost_frames_note, solve_object, solve_scene
-from orbitwin.motion.silhouettes.tool import Tool, follow_tool
+from orbitwin.motion.silhouettes.carried import follow_silhouettes
 from orbitwin.motion.tracks import track_within
 from orbitwin.runtime import progress
 from orbitwin.settings import CameraSettings
@@ -45,7 +45,6 @@ class Initial:
     trajectory: Trajectory
     sparse: Solution  # the points and observations behind it, if any
     foreground: Foreground | None = None  # of each key frame, if the initialiser needed them
-    tool: Tool | None = None
     carried: Carried | None = None
     up: np.ndarray | None = None  # as the object stood at first, if it was then moved
 
@@ -64,9 +63,7 @@ class Initial:
     @property
     def points(self) -> np.ndarray:
         """On the root, where stereo will find none."""
-        if self.carried:
-            return self.carried.root_points
-        return self.tool.points(0) if self.tool else np.zeros((0, 3))
+        return self.carried.root_points if self.carried else np.zeros((0, 3))
 
 
 def solve_standing(
@@ -104,12 +101,12 @@ def initialise(
         ]
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
         for frame, mask in prompts.masks.items():
-            found.objects[frame] = found.cores[frame] = mask
+            found.objects[frame] = mask
         is_calibrated = bool(standing.cameras) and not standing.fits_loosely
         lens, carried = standing.cameras[0] if is_calibrated else _usual_lens(footage), None
         if footage.keys.is_one_clip:
-            if joints in (None, 1) and (tool := follow_tool(footage, found, lens)):
-                yield Initial(tool.trajectory, Solution.given([]), found, tool)
+            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, lens)):
+                yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
             carried = follow_carried(tracked, lens, is_calibrated, joints, seed)
@@ -118,7 +115,7 @@ def initialise(
             solution = solve_object(footage.keys, footage.folder, masks, settings, seed)
             yield Initial.of(solution, found)
         if carried:
-            yield Initial(carried.trajectory, Solution.given([]), found, None, carried)
+            yield Initial(carried.trajectory, Solution.given([]), found, carried)
 
     def score(initial: Initial) -> float:
         placed = len(initial.trajectory.cameras) / len(footage)

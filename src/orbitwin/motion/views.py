@@ -32,7 +32,6 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
     # Masks that were prompted by the root alone may leave a moving part out.
     masks = motion.masks if motion.parts else located.by_view(located.segmentation.trusted)
     cameras = trajectory.cameras
-    share = 0.25 if motion.parts and trajectory.stands else 0.5  # those are coarse
     background = located.cloud.views_along(located.trajectory, trajectory).values()
     return Scene(
         crops.views,
@@ -43,7 +42,7 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
         found.scene_points,
         found.spacing,
         [
-            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, share)
+            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, 0.5)
             if k in masks
             else None
             for k, view in zip(crops.chosen.tolist(), crops.views, strict=True)

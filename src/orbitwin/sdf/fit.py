@@ -46,15 +46,6 @@ def fit_surface(
     return field, _skinned(field, scene, rng)
 
 
-def refine_surface(
-    field: SdfGrid, backdrop: Backdrop, steps: int, seed: int, descend: Descent
-) -> None:
-    """As the fit's last level, for a field that starts near the surface."""
-    gains = Adam.over(np.ones((len(backdrop.scene.views), 4), np.float32), 1.0)
-    speculars = find_speculars(field, backdrop.scene, backdrop.box.diagonal, False)
-    _fit_level(field, backdrop, speculars, gains, 1, steps, np.random.default_rng(seed), descend)
-
-
 def _skinned(field: SdfGrid, scene: Scene, rng: np.random.Generator) -> list[Bone]:
     """Learn the bones on the field's surface, and let them settle where parts overlap."""
     if len(scene.parts) == 1:

@@ -35,7 +35,6 @@ _WHOLE, _NOWHERE = np.array([[0.0, 0], [1, 1]]), np.zeros((0, 2))
 class Foreground:
     objects: list[Mask]
     hands: list[Mask]
-    cores: list[Mask]  # the objects without the limbs that were added, some of which are clutter
 
 
 def segment_foreground(
@@ -144,12 +143,12 @@ def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray
 
 def _segment(
     thing: np.ndarray, hand: np.ndarray, image: np.ndarray, encode: Encode
-) -> tuple[Mask, Mask, Mask]:
+) -> tuple[Mask, Mask]:
     """From how much of each patch is likely to be the object, and a hand."""
     pieces = ndimage.label(thing > 0.2 * thing.max(), np.ones((3, 3)))[0]
     thing = thing * (pieces == np.bincount(pieces.ravel(), (thing * (pieces > 0)).ravel()).argmax())
     if thing.max() < 0.1:
-        return Mask.empty(), Mask.empty(), Mask.empty()
+        return Mask.empty(), Mask.empty()
     places, half = _places(thing.shape)[thing > 0], 0.5 / np.array(thing.shape[::-1])
     box = np.array([places.min(0) - half, places.max(0) + half])
     crop = encode(image, box + np.outer([-1, 1], 0.15 * np.ptp(box, axis=0) + 2 * half))
@@ -177,7 +176,7 @@ def _segment(
     whole = _complete(found, held, crop, thing + hand, image)
     if (bars := _bars(image, 3 * size)).any():  # they hide the object, as a hand does
         held = Mask.of(held.at(3 * size) | bars)
-    return whole, held, found
+    return whole, held
 
 
 def _complete(

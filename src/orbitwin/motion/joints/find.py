@@ -13,13 +13,9 @@ from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.initialise import LEAST_SPAN_DEG, Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.jumps import LIKELY_JUMP, SURE_JUMP, least_agreement
-from orbitwin.motion.silhouettes.plain import find_plain_part
-from orbitwin.motion.silhouettes.residual import (
-    find_residual,
-)
+from orbitwin.motion.silhouettes.standing import find_plain_parts
 from orbitwin.motion.tracks import track_object
 from orbitwin.vision.foreground import salient_patches
-from orbitwin.vision.masks import Mask
 
 _LEAST_MIDDLE, _LEAST_MET = (
     0.12,
@@ -44,16 +40,15 @@ def _find_motion(
     initial: Initial, located: Located, is_picked: bool, wanted: int | None, seed: int
 ) -> Motion:
     trajectory, found, footage = located.trajectory, located.found, located.footage
-    if initial.tool:
-        part = initial.tool.moving_part(trajectory, found.support_from_world)
-        return Motion(trajectory, [part], found.points)
     if initial.carried and initial.carried.parts:
         move, masks = found.support_from_world, located.by_view(located.segmentation.masks)
         parts = [
             replace(part, joint=joint, points=transform_points(move, part.points))
             for part, joint in zip(initial.carried.parts, trajectory.joints, strict=True)
         ]
-        return Motion(trajectory, parts, found.points, masks)
+        # What little stereo finds on a plain object may be any part's.
+        outlined = transform_points(move, initial.carried.root_points)
+        return Motion(trajectory, parts, found.points if parts[0].is_tracked else outlined, masks)
     may_move = trajectory.stands and not initial.sparse.is_given
     agreement = least_agreement([*located.cloud.views.values()], found.box) if may_move else 1
     rigid = Motion(trajectory, [], found.points, root_moves=agreement < LIKELY_JUMP)
@@ -80,14 +75,11 @@ def _find_motion(
     if may_move and (motion.root_moves or (rigid.root_moves and not motion.parts)):
         return replace(rigid, root_moves=True)
     motion = replace(motion, root_moves=False)
-    # The few views that have features tell whether the rest are worth a look.
-    few = np.flatnonzero(np.isin(trajectory.frames, located.cloud.described)).tolist()
-    if not motion.parts and (wanted == 1 or find_residual(located, few, seed).are_large):
-        residual = find_residual(located, [*range(len(trajectory.cameras))], seed)
-        if plain := find_plain_part(residual, seed):
-            moving = replace(motion.trajectory, joints=[plain.joint])
-            masks = dict(enumerate(map(Mask.of, residual.masks)))
-            motion = Motion(moving, [plain], residual.points, masks)
+    if not motion.parts and (
+        plain := find_plain_parts(located, motion.trajectory.cameras, wanted, seed)
+    ):
+        moving = replace(motion.trajectory, joints=[part.joint for part in plain.parts])
+        return Motion(moving, plain.parts, plain.root_points, plain.masks)
     return motion
 
 

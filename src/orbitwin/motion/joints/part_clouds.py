@@ -22,7 +22,6 @@ def part_clouds(
     scene: Scene,
     crops: Crops,
     joints: Sequence[Joint],
-    tracked: Sequence[bool],
     sure: np.ndarray,
     feature_maps: Sequence[FeatureMap],
 ) -> list[np.ndarray]:
@@ -30,8 +29,6 @@ def part_clouds(
     poses, spacing = world_from_parts(joints, sure.shape[1]), scene.spacing
 
     def moving_cloud(part: int) -> np.ndarray:
-        if not tracked[part - 1]:
-            return scene.parts[part].points
         used = np.flatnonzero(sure[part, crops.chosen]).tolist()
         views, path = [crops.views[k] for k in used], poses[part, crops.chosen[used]]
         found = [

@@ -9,7 +9,7 @@ import numpy as np
 
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
-from orbitwin.geometry.kinematics import Joint, MovingPart, starting_at_zero, world_from_parts
+from orbitwin.geometry.kinematics import Joint, starting_at_zero, world_from_parts
 from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import transform_points
@@ -31,7 +31,7 @@ from orbitwin.vision import pictures
 from orbitwin.vision.features import feature_maps
 
 _PROXY = FitSettings(130, (120,))
-_PLAIN_ROUNDS = 2
+_ROUNDS = 2  # a hinge that is moved outdates the proxy
 _LEAST_TRUSTED = 0.6
 
 
@@ -46,37 +46,43 @@ def refine_poses(
     located: Located, motion: Motion, crops: Crops, scene: Scene, device: Device, seed: int
 ) -> Posing:
     trajectory, moving, found = motion.trajectory, motion.parts, located.found
+    # Stereo finds too little on plain parts to improve their clouds.
+    clouds, is_tracked = [part.points for part in scene.parts], all(p.is_tracked for p in moving)
     if not (moving and trajectory.stands):  # render and compare needs a joint, and a background
         hands = located.by_view(located.segmentation.hands)
         occluders = other_things(found, trajectory.cameras)
         for view, hand in hands.items():
             occluders[view] |= hand.at(np.array(occluders[view].shape[::-1]))
-        clouds = [part.points for part in scene.parts]
-        if moving and all(part.is_tracked for part in moving):
+        if moving and is_tracked:
             sure = np.ones((len(clouds), len(occluders)), bool)
-            clouds = part_clouds(scene, crops, trajectory.joints, [True] * len(moving), sure, [])
+            clouds = part_clouds(scene, crops, trajectory.joints, sure, [])
         return _from_first_view(trajectory, clouds, occluders)
     frames = progress.track(trajectory.frames.tolist(), "features")
     tokens = [located.footage.describe(frame).tokens for frame in frames]
     features, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
     joints, views = [part.joint for part in moving], len(features)
-    sure, tracked = np.ones((len(joints) + 1, views), bool), [part.is_tracked for part in moving]
+    sure, doubt = np.ones((len(joints) + 1, views), bool), np.zeros((len(joints), views), bool)
     for index, part in enumerate(moving, 1):
-        sure[index] = sure[part.joint.parent] & ((part.segments == 0) | (not part.is_tracked))
-    clouds, doubt = (
-        part_clouds(scene, crops, joints, tracked, sure, features),
-        np.zeros((len(joints), views), bool),
-    )
-    for _ in range(1 if all(tracked) else _PLAIN_ROUNDS):
+        sure[index] = sure[part.joint.parent] & (part.segments == 0)
+    clouds = part_clouds(scene, crops, joints, sure, features) if is_tracked else clouds
+    moved: set[int] = set()  # the hinges that colours have moved from where outlines put them
+    for _ in range(_ROUNDS):
         first = replace(scene, parts=Part.from_joints(joints, clouds, crops.chosen, sure[0]))
         first = replace(first, ignore=_wherever_unsure(first, sure[:, crops.chosen]))
         backdrop = Backdrop.of(first, np.random.default_rng(seed))
         proxy = ProxyMesh.of(fit_surface(backdrop, _PROXY, seed, descend)[0])
         comparison = Comparison.of(proxy, seen_vertices(proxy, first), backdrop)
+        for index in [k for k, joint in enumerate(joints) if joint.is_hinge and not is_tracked]:
+            if better := comparison.refine_axis(_in_views(joints, crops.chosen), index):
+                joints[index] = replace(better, values=joints[index].values)
+                moved.add(index)
         for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
+            segments = np.arange(views) if index in moved else moving[index].segments
             joints[index], doubt[index] = _compared(
-                comparison, joints, index, moving[index], crops.chosen
+                comparison, joints, index, segments, index not in moved, crops.chosen
             )
+        if not moved:
+            break
     trusted = doubt.sum(0) == 0
     if trusted.mean() < _LEAST_TRUSTED:
         raise ScanError(
@@ -84,11 +90,8 @@ def refine_poses(
         )
     for index in range(len(joints)):
         sure[index + 1] = sure[joints[index].parent] & ~doubt[index]
-    poses, clouds = (
-        world_from_parts(joints, views),
-        part_clouds(scene, crops, joints, tracked, sure, features),
-    )
-    occluders = find_occluders(proxy, poses, features, located.read)
+    clouds = part_clouds(scene, crops, joints, sure, features) if is_tracked else clouds
+    occluders = find_occluders(proxy, world_from_parts(joints, views), features, located.read)
     return _from_first_view(replace(trajectory, joints=joints, placed=trusted), clouds, occluders)
 
 
@@ -120,16 +123,22 @@ def posed_scene(scene: Scene, crops: Crops, posing: Posing) -> Scene:
 
 
 def _compared(
-    comparison: Comparison, joints: list[Joint], index: int, part: MovingPart, chosen: np.ndarray
+    comparison: Comparison,
+    joints: list[Joint],
+    index: int,
+    segments: np.ndarray,
+    is_sure: bool,
+    chosen: np.ndarray,
 ) -> tuple[Joint, np.ndarray]:
     """Joint `index` as the `chosen` frames show it, and the frames that contradict it."""
-    joint, in_views = joints[index], [replace(own, values=own.values[chosen]) for own in joints]
-    if not part.is_tracked:
-        in_views[index] = comparison.refine_axis(in_views, index)
-        joint = replace(in_views[index], values=joint.values)
-    shifts, against = comparison.placed(in_views, index, part.segments[chosen], part.is_tracked)
+    joint, in_views = joints[index], _in_views(joints, chosen)
+    shifts, against = comparison.placed(in_views, index, segments[chosen], is_sure)
     doubt = np.interp(np.arange(len(joint.values)), chosen, against) > 0.5
-    return _shifted(joint, part.segments, chosen, shifts), doubt
+    return _shifted(joint, segments, chosen, shifts), doubt
+
+
+def _in_views(joints: list[Joint], views: np.ndarray) -> list[Joint]:
+    return [replace(joint, values=joint.values[views]) for joint in joints]
 
 
 def _wherever_unsure(scene: Scene, sure: np.ndarray) -> list[np.ndarray]:

@@ -32,6 +32,7 @@ _REACH = 0.5, 1.6  # of the shifts: a slider's, a hinge's
 _JUMP_COST = 0.5  # of a change of speed
 _RANGE_COST = 1.0  # of leaving the range that was tracked
 _SILHOUETTE_COST = 0.5  # of leaving the value that the silhouettes gave
+_LEAST_MOVE = 0.02  # of an axis: colours place it no more exactly
 _POINTS = 3000  # vertices that stand for a part
 _DEPTH_NOISE = 1.5  # voxels
 _THICKNESSES = np.arange(0, 11, 1.5)  # voxels
@@ -81,11 +82,11 @@ class Comparison:
         )
 
     def placed(
-        self, joints: Sequence[Joint], index: int, segments: np.ndarray, is_tracked: bool
+        self, joints: Sequence[Joint], index: int, segments: np.ndarray, is_sure: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each view, the shift of joint `index`, and whether the view then contradicts it."""
-        joint, main = joints[index], (segments == 0) & is_tracked
-        shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_tracked)
+        joint, main = joints[index], (segments == 0) & is_sure
+        shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_sure)
         score = self._scorer(joints, index, _THICKNESSES)
         rows = score(joint, [np.zeros(1) if fixed else shifts for fixed in main])
         shape = 3, len(_THICKNESSES), len(shifts)
@@ -99,7 +100,7 @@ class Comparison:
         beyond = np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
         costs = costs / typical + _RANGE_COST * beyond
         costs[:, main] = np.where(_SHIFTS == 0, 0, np.inf)
-        costs += _SILHOUETTE_COST * (not is_tracked) * np.abs(_SHIFTS)
+        costs += _SILHOUETTE_COST * (not is_sure) * np.abs(_SHIFTS)
         views, is_open = np.arange(len(segments)), np.diff(segments) != 0
         paths = [_smoothest(table, joint.values / shifts[-1], is_open) for table in costs]
         best = np.argmin([cost[views, path].sum() for cost, path in zip(costs, paths, strict=True)])
@@ -107,8 +108,9 @@ class Comparison:
         against, area = (table[best, views, path] for table in (against, area))
         return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
 
-    def refine_axis(self, joints: Sequence[Joint], index: int) -> Joint:
-        """The hinge whose axis, with the best nearby value in each view, costs least."""
+    def refine_axis(self, joints: Sequence[Joint], index: int) -> Joint | None:
+        """The hinge whose axis, with the best nearby value in each view, costs least. None if that
+        is near the one given, since good outlines are more exact than colours."""
         joint, score = joints[index], self._scorer(joints, index, np.zeros(1))
         across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)
 
@@ -122,7 +124,7 @@ class Comparison:
             method="Nelder-Mead",
             options={"initial_simplex": 0.02 * np.eye(5, 4), "maxfev": 80},
         )
-        return moved(best.x)
+        return moved(best.x) if np.linalg.norm(best.x) > _LEAST_MOVE else None
 
     def _scorer(
         self, joints: Sequence[Joint], index: int, thicknesses: np.ndarray

@@ -1,0 +1,129 @@
+"""A carried object with a joint, too plain or thin to track: its poses from its silhouettes.
+
+Each layout is followed through the clip. The best few are refined, and followed again, as they are
+and with their depths reversed.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import cv2
+import numpy as np
+
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.trajectory import Trajectory
+from orbitwin.geometry.transforms import unit
+from orbitwin.motion.joints.carried import Carried
+from orbitwin.motion.silhouettes.following import follow, reverse_depth
+from orbitwin.motion.silhouettes.layouts import lay_out, stoutness
+from orbitwin.motion.silhouettes.masks import relabel
+from orbitwin.motion.silhouettes.outlines import Outlines
+from orbitwin.motion.silhouettes.parts import describe_parts
+from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust, subdivide
+from orbitwin.runtime import progress
+from orbitwin.vision.footage import Footage
+from orbitwin.vision.foreground import Foreground
+from orbitwin.vision.masks import Mask
+from orbitwin.vision.pictures import overlaps
+
+_SIDE = 960  # pixels of the masks
+_STOUTEST = 0.2  # the widest disc's radius, over the mask's length: a stout thing is not flat
+_BEAM, _FINALISTS = 4, 3
+_LEAST_OVERLAP = 0.7  # with the masks
+_LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
+_JOINT_GAIN = 1.6  # times the cost, that the best rigid explanation must have
+_LOST = 3.0  # times the usual view's cost
+
+
+def follow_silhouettes(
+    footage: Footage, found: Foreground, lens: Camera
+) -> tuple[Carried, Foreground] | None:
+    """Also gives better masks. None unless a slender object with a joint explains them."""
+    small = lens.resized(min(_SIDE / lens.size.max(), 1))
+    masks, hands = (
+        np.array([m.at(small.size) for m in own]) for own in (found.objects, found.hands)
+    )
+    images = (
+        cv2.resize(footage.read(k), small.size, interpolation=cv2.INTER_AREA)
+        for k in range(len(footage))
+    )
+    times = np.array([frame.time for frame in footage.keys.frames])
+    if not (fitted := fit_carried(masks, hands, images, small, times)):
+        return None
+    rig, outlines, masks = fitted
+    costs = rig.compare(outlines, 2 * NOISE).costs
+    views = np.flatnonzero((costs < _LOST * np.median(costs)) & masks.any((1, 2)))
+    root_points, parts = describe_parts(rig.in_views(views), outlines.in_views(views))
+    poses = np.linalg.inv(rig.camera_from_root[views])
+    rigid = Trajectory.rigid(views, [replace(lens, world_from_camera=p) for p in poses], False)
+    trajectory = replace(rigid, joints=[part.joint for part in parts])
+    return Carried(trajectory, root_points, parts), replace(found, objects=[*map(Mask.of, masks)])
+
+
+def fit_carried(
+    masks: np.ndarray,
+    hands: np.ndarray,
+    images: Iterable[np.ndarray],
+    lens: Camera,
+    times: np.ndarray,
+) -> tuple[Rig, Outlines, np.ndarray] | None:
+    """Also gives better masks, and their outlines."""
+    if np.median([stoutness(mask) for mask in masks]) > _STOUTEST:
+        return None
+    outlines = Outlines.of(masks, hands & ~masks, [lens] * len(masks))
+    rig, pictures = _search(outlines, times), list(images)
+    for steps in 25, 40, 80:
+        better = relabel(pictures, rig.masks(lens), masks, hands & ~masks)
+        outlines = Outlines.of(better, hands & ~better, [lens] * len(masks))
+        again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
+        rig = min(
+            (adjust(own, outlines, 8, 2 * NOISE) for own in (rig, again)), key=lambda own: own[1]
+        )[0]
+        rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
+    (joint,), overlap = rig.joints, np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
+    swing = np.ptp(np.quantile(joint.values, [0.05, 0.95]))
+    rigid = rig.welded()
+    for _ in range(2):  # a rigid thing that is not flat can pass for a flat one with a joint
+        rigid = adjust(subdivide(rigid, outlines, 2), outlines, 12, 2 * NOISE)[0]
+    gain = rigid.cost(outlines, 2 * NOISE) / rig.cost(outlines, 2 * NOISE)
+    if overlap < _LEAST_OVERLAP or swing < _LEAST_SWING[joint.is_hinge] or gain < _JOINT_GAIN:
+        return None
+    return rig, outlines, better
+
+
+def _search(outlines: Outlines, times: np.ndarray) -> Rig:
+    coarse = outlines.thinned(2)
+    tried = [
+        (*adjust(follow(rig, first, coarse, 1), coarse, 8, 3 * NOISE), first)
+        for first, rig in progress.track(list(lay_out(outlines, times)), "trying joints")
+    ]
+    tried.sort(key=lambda own: own[1])
+    rivals = [own for rig, _, _ in tried[:_FINALISTS] for own in (rig, _mirrored(rig))]
+    for count in progress.track([2, 1], "following the parts"):
+        again = [follow(rig, _best_view(rig, coarse), coarse, _BEAM) for rig in rivals]
+        fits = [adjust(rig, coarse, 12, 2 * NOISE) for rig in (rivals[0], *again)]
+        fits.sort(key=lambda own: own[1])
+        rivals = [
+            adjust(subdivide(rig, outlines, 3), outlines, 10, 2 * NOISE)[0]
+            for rig, _ in fits[:count]
+        ]
+    return rivals[0]
+
+
+def _best_view(rig: Rig, outlines: Outlines) -> int:
+    """One that fits well, and whose pose is far from face on, where the two reversals meet."""
+    costs, poses = rig.compare(outlines, 2 * NOISE).costs, rig.camera_from_root
+    facing = np.abs(np.einsum("vi,vi->v", poses[:, :3, 2], unit(poses[:, :3, 3])))
+    return int(np.where(costs <= np.median(costs), np.abs(facing - 0.8), 1).argmin())
+
+
+def _mirrored(rig: Rig) -> Rig:
+    """The same outlines from far away, with shape and poses reversed in depth."""
+    flip, shape = np.array([1, 1, -1]), rig.shape
+    vectors = shape.vectors * flip
+    vectors[:, 1] *= -1
+    joints = [
+        replace(j, axis=j.axis * flip * (-1 if j.is_hinge else 1), pivot=j.pivot * flip)
+        for j in rig.joints
+    ]
+    return replace(reverse_depth(rig), shape=replace(shape, vectors=vectors), joints=joints)

@@ -1,0 +1,132 @@
+"""First guesses at a carried object with a joint, each from one view that shows much of it.
+
+The object is taken to be flat and face on there. Straight cuts share it out: two that cross at a
+hinge, as in scissors or tongs, or one across a slider.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.kinematics import Joint
+from orbitwin.geometry.points import farthest_points
+from orbitwin.geometry.transforms import axes_around, compose, unit
+from orbitwin.motion.silhouettes.outlines import Outlines
+from orbitwin.motion.silhouettes.primitives import Primitives
+from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
+
+_VIEWS, _HINGES = 3, 3  # that are tried; in each
+_LEAST_PART = 0.3  # of the mask
+_PIVOTS = 150
+_HUB = 0.035  # lengths: so near a joint, the mask belongs to both parts
+
+
+def lay_out(outlines: Outlines, times: np.ndarray) -> Iterator[tuple[int, Rig]]:
+    """Views, each with a rig that fits it."""
+    merits = np.array([_merit(mask) for mask in outlines.masks])
+    for _ in range(_VIEWS):
+        view = int(merits.argmax())
+        merits[np.abs(np.arange(len(merits)) - view) < len(merits) / 8] = 0
+        mask = outlines.masks[view]
+        pixels = 2 * np.argwhere(mask.T[::2, ::2]) + 0.5
+        length = 2 * cv2.minEnclosingCircle(pixels.astype(np.float32))[1]
+        for pivot, along, sides in [*_hinges(mask, pixels, length), _slider(pixels)]:
+            window = outlines.window(view)
+            rig, same = (
+                _flat_rig(mask, pixels, length, window, pivot, along, sides, times),
+                np.full(3, view),
+            )
+            alone = replace(rig.in_views(same), times=np.arange(3.0), is_carried=False)
+            shape = adjust(alone, outlines.in_views(same), 8, 2 * NOISE)[0].shape
+            shape.vectors[..., 2], shape.vectors[:, 1] = 0, rig.shape.vectors[:, 1]
+            yield view, replace(rig, shape=shape)
+
+
+def stoutness(mask: np.ndarray) -> float:
+    """The radius of the widest disc within a mask, over the mask's length."""
+    if not mask.any():
+        return 1
+    pixels = mask.astype(np.uint8)
+    widest = cv2.distanceTransform(pixels, cv2.DIST_L2, 3).max()
+    return float(widest / (2 * cv2.minEnclosingCircle(cv2.findNonZero(pixels))[1] + 1))
+
+
+def _merit(mask: np.ndarray) -> float:
+    """High if it is spread out, in one piece, and has no clutter to make it stout."""
+    if mask.sum() < 100:
+        return 0
+    pieces = ndimage.label(ndimage.maximum_filter(mask, 5))[0]
+    whole = np.bincount(pieces[mask]).max() / mask.sum()
+    narrow, wide = np.linalg.eigvalsh(np.cov(np.argwhere(mask).T))
+    return float(np.sqrt(narrow / wide) * whole**8 / stoutness(mask) ** 1.5)
+
+
+def _hinges(mask: np.ndarray, pixels: np.ndarray, length: float) -> list[tuple]:
+    """Those whose lines cut least of the mask for the hub's size, and share it out fairly."""
+    room = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5)
+    ridge = np.argwhere((mask & (room > ndimage.maximum_filter(room, 3) - 0.6)).T)
+    ridge = ridge[farthest_points(np.pad(ridge, ((0, 0), (0, 1))), _PIVOTS)]
+    places, pivots = pixels @ (1, 1j), (ridge + 0.5) @ (1, 1j)
+    bearings = np.exp(1j * np.radians(np.arange(0, 90, 3)))
+    lines = np.outer([1, -1, 1j, -1j], np.arange(0, length, 2)).ravel()
+    cuts = pivots[:, None, None] + bearings[:, None] * lines
+    costs = ndimage.map_coordinates(mask.astype(np.uint8), [cuts.imag, cuts.real], order=0).sum(2)
+    costs = costs / (room.T[tuple(ridge.T)][:, None] + 0.02 * length)
+    chosen: list[tuple] = []
+    for p, b in zip(*np.unravel_index(np.argsort(costs, None), costs.shape), strict=True):
+        pivot = np.array([pivots[p].real, pivots[p].imag])
+        if all(np.linalg.norm(pivot - other[0]) > 0.06 * length for other in chosen):
+            sides = (((places - pivots[p]) / bearings[b]) ** 2).imag > 0
+            if _LEAST_PART < sides.mean() < 1 - _LEAST_PART:
+                chosen.append((pivot, None, sides))
+        if len(chosen) == _HINGES:
+            break
+    return chosen
+
+
+def _slider(pixels: np.ndarray) -> tuple:
+    """Along the mask, and cut where that is narrowest."""
+    along = np.linalg.eigh(np.cov(pixels.T))[1][:, 1]
+    places = pixels @ along
+    widths, edges = np.histogram(places, 12, tuple(np.quantile(places, [0.15, 0.85])))
+    cut = edges[widths.argmin() :][:2].mean()
+    along *= np.sign(cut - np.median(places)) or 1
+    pivot = pixels[np.argsort(np.abs(places - cut))[:50]].mean(0)
+    return pivot, along, (pixels - pivot) @ along > 0
+
+
+def _flat_rig(
+    mask: np.ndarray,
+    pixels: np.ndarray,
+    length: float,
+    window: Camera,
+    pivot: np.ndarray,
+    along: np.ndarray | None,
+    sides: np.ndarray,
+    times: np.ndarray,
+) -> Rig:
+    """In the plane z = 0, which is square to the ray through the pivot."""
+    ray, distance = window.directions(pivot[None])[0], window.focal[0] / length
+    rotation = axes_around(ray)
+    local = window.directions(pixels) @ rotation
+    points = distance * (local / local[:, 2:] - (0, 0, 1))
+    # The mean distance to a strip's edge is a quarter of its width.
+    width = 4 * cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 3)[mask].mean()
+    at_hub, shapes = np.linalg.norm(points, axis=1) < _HUB, []
+    for part in 0, 1:
+        own = points[(sides == part) | at_hub]
+        shape = Primitives.around(
+            own, int(np.clip(1.8 * len(own) / width**2, 2, 12)), 1 / length, part
+        )
+        shape.vectors[:, 1] = 0, 0, 0.2 * width / length
+        shapes.append(shape)
+    axis = (
+        np.array([0.0, 0, 1]) if along is None else unit(np.append(along, 0) @ rotation * (1, 1, 0))
+    )
+    joint = Joint(along is None, axis, np.zeros(3), np.zeros(len(times)))
+    poses = np.tile(compose(rotation, distance * ray), (len(times), 1, 1))
+    return Rig(shapes[0] + shapes[1], [joint], poses, times, True)

@@ -1,0 +1,61 @@
+"""What a fitted rig tells the later stages of each part."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from orbitwin.geometry.hull import share_outside
+from orbitwin.geometry.kinematics import MovingPart, starting_at_zero, world_from_parts
+from orbitwin.geometry.points import group_means, voxel_groups
+from orbitwin.motion.silhouettes.outlines import EDGE, Outlines
+from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
+
+_SPACING = 0.008  # lengths, between a cloud's points
+_NUDGE = 0.03, 0.07  # of a slider's value and of a hinge's, which the outlines must notice
+_MOST_OUTSIDE = 0.25  # of the views; a point that leaves more masks is clutter's
+_NOTICED = 3.0  # a cost
+
+
+def describe_parts(rig: Rig, outlines: Outlines) -> tuple[np.ndarray, list[MovingPart]]:
+    """The root's points, and the other parts. A primitive is only known to lie on the surface where
+    it touches an outline, so those places are the points."""
+    rig = _at_usual_values(rig)
+    found, parts = rig.compare(outlines), []
+    is_touching = (np.abs(found.gaps) < 2 * NOISE) & (outlines.points[..., 3] == EDGE)
+    contacts, owners = rig.back_project(outlines, found, is_touching)
+    clouds = [contacts[owners == part] for part in range(len(rig.joints) + 1)]
+    clouds = [group_means(voxel_groups(cloud, _SPACING), cloud) for cloud in clouds]
+    clouds = [
+        cloud[_share_outside(cloud, poses, outlines) < _MOST_OUTSIDE]
+        for cloud, poses in zip(clouds, rig.camera_from_parts, strict=True)
+    ]
+    # The joints of the clip's two halves differ by about twice the error of the whole's.
+    halves = np.array_split(np.arange(len(rig.times)), 2)
+    one, other = (adjust(rig.in_views(k), outlines.in_views(k), 10)[0].joints for k in halves)
+    costs = rig.compare(outlines, 2 * NOISE).costs
+    for k, joint in enumerate(rig.joints):
+        nudged = [joint.values + sign * _NUDGE[joint.is_hinge] for sign in (-1, 1)]
+        worse = [rig.with_values(k, own).compare(outlines, 2 * NOISE).costs for own in nudged]
+        is_free = np.min(worse, 0) < costs + _NOTICED
+        tilt, shift = (
+            float(np.linalg.norm(np.cross(change, joint.axis))) / 2
+            for change in (one[k].axis - other[k].axis, one[k].pivot - other[k].pivot)
+        )
+        along = (clouds[k + 1].mean(0) - joint.pivot) @ joint.axis
+        joint = replace(joint, pivot=joint.pivot + along * joint.axis)
+        segments = is_free * np.cumsum(is_free)
+        parts.append(MovingPart(joint, clouds[k + 1], segments, np.degrees(tilt), shift, False))
+    return clouds[0], parts
+
+
+def _share_outside(points: np.ndarray, poses: np.ndarray, outlines: Outlines) -> np.ndarray:
+    cameras = (outlines.window(k).moved(np.linalg.inv(pose)) for k, pose in enumerate(poses))
+    return share_outside(points, zip(cameras, outlines.distances < 0, strict=True))
+
+
+def _at_usual_values(rig: Rig) -> Rig:
+    """With each joint's 0 there, a change of its axis leaves its part where most views show it."""
+    joints = [replace(j, values=np.append(np.median(j.values), j.values)) for j in rig.joints]
+    vectors = rig.shape.placed(world_from_parts(joints, len(rig.times) + 1)[:, :1])[0]
+    joints = [replace(joint, values=joint.values[1:]) for joint in starting_at_zero(joints)]
+    return replace(rig, shape=replace(rig.shape, vectors=vectors), joints=joints)
