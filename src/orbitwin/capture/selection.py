@@ -74,7 +74,7 @@ def choose(travel: np.ndarray, sharp: np.ndarray, fewest: int, most: int) -> np.
     steps = np.diff(travel, prepend=0.0)
     moving = np.union1d([0], np.flatnonzero(steps > 0))
     if len(moving) <= count:  # a picture that is repeated stands for the middle of its time
-        return (moving + np.append(moving[1:], len(steps))) // 2
+        return (moving + np.append(moving[1:], len(steps)) - 1) // 2
     steps[moving] += _BY_TIME * steps[moving].mean()
     # A jump gives only one frame, however far it goes; the rest of its share goes to the others.
     spacing = steps.sum() / (count - 1)
