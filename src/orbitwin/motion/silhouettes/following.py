@@ -53,7 +53,7 @@ def _follow(heads: Rig, views: np.ndarray, outlines: Outlines, beam: int) -> lis
         ends, sources = np.indices((len(costs), len(totals))).reshape(2, -1)
         moves = trials.in_views(ends).since(heads.in_views(sources))
         jerks = ((moves - _MOMENTUM * speeds[sources]) ** 2).sum(1)
-        sums, kept = totals[sources] + costs[ends] + JERK / 4 * np.log1p(4 * jerks), []
+        sums, kept = totals[sources] + costs[ends] + JERK / 4 * np.log1p(4 * jerks), list[int]()
         for k in np.argsort(sums):
             alike = np.abs(moves[ends[kept] * len(totals)] - moves[ends[k] * len(totals)]) < _SAME
             if len(kept) < beam and not alike.all(1).any():

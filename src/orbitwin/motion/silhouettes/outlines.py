@@ -206,7 +206,9 @@ _COS, _SIN = (f(2 * np.pi * (np.arange(_CORNERS) + 0.3) / _CORNERS) for f in (np
 
 
 @kernel
-def _nearest_on_rim(rims: np.ndarray, n: int, x: float, y: float) -> tuple[float, ...]:
+def _nearest_on_rim(
+    rims: np.ndarray, n: int, x: float, y: float
+) -> tuple[float, float, float, float]:
     """The signed distance, the place along the rim, and the outward direction."""
     least, place, gx, gy, sign = 1e30, 0.0, 1.0, 0.0, -1.0
     for k in range(_CORNERS):

@@ -4,9 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from orbitwin.errors import ScanError
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.kinematics import MovingPart, starting_at_zero, world_from_parts
 from orbitwin.geometry.points import group_means, voxel_groups
+from orbitwin.motion.joints.observe import FILM_AGAIN
 from orbitwin.motion.silhouettes.outlines import EDGE, Outlines
 from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
 
@@ -24,11 +26,13 @@ def describe_parts(rig: Rig, outlines: Outlines) -> tuple[np.ndarray, list[Movin
     is_touching = (np.abs(found.gaps) < 2 * NOISE) & (outlines.points[..., 3] == EDGE)
     contacts, owners = rig.back_project(outlines, found, is_touching)
     clouds = [contacts[owners == part] for part in range(len(rig.joints) + 1)]
-    clouds = [group_means(voxel_groups(cloud, _SPACING), cloud) for cloud in clouds]
     clouds = [
         cloud[_share_outside(cloud, poses, outlines) < _MOST_OUTSIDE]
         for cloud, poses in zip(clouds, rig.camera_from_parts, strict=True)
     ]
+    if min(map(len, clouds)) < len(rig.times):
+        raise ScanError(f"The outlines show a moving part, but too little of it. {FILM_AGAIN}")
+    clouds = [group_means(voxel_groups(cloud, _SPACING), cloud) for cloud in clouds]
     # The joints of the clip's two halves differ by about twice the error of the whole's.
     halves = np.array_split(np.arange(len(rig.times)), 2)
     one, other = (adjust(rig.in_views(k), outlines.in_views(k), 10)[0].joints for k in halves)
@@ -36,7 +40,8 @@ def describe_parts(rig: Rig, outlines: Outlines) -> tuple[np.ndarray, list[Movin
     for k, joint in enumerate(rig.joints):
         nudged = [joint.values + sign * _NUDGE[joint.is_hinge] for sign in (-1, 1)]
         worse = [rig.with_values(k, own).compare(outlines, 2 * NOISE).costs for own in nudged]
-        is_free = np.min(worse, 0) < costs + _NOTICED
+        rises = np.min(worse, 0) - costs
+        is_free = rises < min(_NOTICED, np.quantile(rises, 0.75))  # the best views anchor the rest
         tilt, shift = (
             float(np.linalg.norm(np.cross(change, joint.axis))) / 2
             for change in (one[k].axis - other[k].axis, one[k].pivot - other[k].pivot)

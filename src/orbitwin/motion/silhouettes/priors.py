@@ -47,7 +47,7 @@ def prior_rows(shape: Primitives, joints: Sequence[Joint], is_flat: bool) -> np.
         for part in {joint.parent, k + 1} & {*shape.parts} if joint.is_hinge else ():
             offsets = (joint.pivot - points[shape.parts == part].reshape(-1, 3)) @ across.T
             nearest = offsets[np.linalg.norm(offsets, axis=1).argmin()]
-            if (gap := np.linalg.norm(nearest, keepdims=True)) > _SLACK:
+            if (gap := np.hypot(nearest[:1], nearest[1:])) > _SLACK:
                 add(_TETHER, gap - _SLACK, (turn + 3, nearest @ across / gap))
         for n in np.flatnonzero(shape.parts == k + 1):
             along, *others = shape.vectors[n, 1:]
