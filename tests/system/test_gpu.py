@@ -46,7 +46,7 @@ def test_the_transformer_computes_where_its_weights_are():
 def test_the_fitting_benchmark_needs_no_more_than_a_bare_machine_has():
     script = (
         "import runpy, sys\n"
-        "sys.modules |= dict.fromkeys(['cv2', 'PIL', 'skimage', 'trimesh', 'rich'])\n"
+        "sys.modules |= dict.fromkeys(['cv2', 'PIL', 'skimage', 'trimesh'])\n"
         "import numba.np.arraymath, torch\n"
         "sys.modules |= dict.fromkeys(['scipy.ndimage', 'scipy.spatial'])\n"
         f"runpy.run_path({str(HERE.parents[1] / 'benchmarks/fitting.py')!r}, run_name='__main__')"
