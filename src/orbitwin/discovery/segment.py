@@ -73,11 +73,15 @@ class CloudView:
         front = splat(self.points, self.camera, self.voxel)
         return np.isnan(self.beyond) & ~self.projection.visible(front, 4 * self.voxel)
 
-    def ballot(self, mask: Mask, hand: Mask | None) -> np.ndarray:
-        """[2, N]: the weight for each point, and against it. One that is hidden has little say."""
+    def ballot(
+        self, mask: Mask, hand: Mask | None, salient: np.ndarray | bool = False
+    ) -> np.ndarray:
+        """[2, N]: the weight for each point, and against it. One that is hidden has little say; one
+        that is `salient` is taken for hidden only on stereo's word."""
         inside = cv2.dilate(mask.at(self.camera.size).astype(np.uint8), np.ones((3, 3)))
         inside, hidden = self.projection.sample(inside) > 0, self.beyond < -2
-        ballot = np.array([inside * np.where(hidden | self.covered, 0.03, 1), ~inside * ~hidden])
+        doubtful = hidden | (self.covered & np.logical_not(salient))
+        ballot = np.array([inside * np.where(doubtful, 0.03, 1), ~inside * ~hidden])
         if hand:  # a point that is always under the hand is a finger's
             ballot[:, self.projection.sample(hand.at(self.camera.size))] = [[0], [0.4]]
         return ballot * self.projection.in_frame
@@ -164,9 +168,12 @@ def segment_object(
     }
 
     def vote(voters: dict[int, Mask]) -> tuple[np.ndarray, np.ndarray, dict[int, float]]:
-        yes, no = np.sum([in_view[k].ballot(m, hands.get(k)) for k, m in voters.items()], 0)
+        salient = saliency.weights > 0
+        yes, no = np.sum(
+            [in_view[k].ballot(m, hands.get(k), salient) for k, m in voters.items()], 0
+        )
         votes = yes / np.maximum(yes + no, 0.15 * len(voters))
-        seeds = grow(cloud.points, saliency.weights > 0, votes > 0.5, cloud.voxel)
+        seeds = grow(cloud.points, salient, votes > 0.5, cloud.voxel)
         need_points(seeds.sum())
         fits = {k: in_view[k].fit(m, seeds, in_view[k].sides(seeds)) for k, m in masks.items()}
         return votes, seeds, fits

@@ -36,7 +36,6 @@ from orbitwin.vision.prompts import Prompts
 _GOOD_SCORE, _LEAST_PLACED = 0.75, 0.4  # shares of the key frames
 # Between two views of the object. A lid that swings before a fixed camera turns by under 120.
 _GOOD_SPAN_DEG = {True: 45, False: 120}  # by whether it stands
-LEAST_SPAN_DEG = 25  # twice stereo's usual baseline, so that a depth can be confirmed
 _MIDDLE = 0.25  # of a frame's width and height
 
 
@@ -134,10 +133,8 @@ def initialise(
             f"{lost_frames_note(footage.keys, replace(best.sparse, placed=best.trajectory.frames))}"
             " Go round the object in smaller steps and in good light; a patterned mat helps."
         )
-    if (
-        not (best.trajectory.stands or best.trajectory.joints)
-        and _span_deg(best.trajectory) < LEAST_SPAN_DEG
-    ):
+    # Over a small turn, a part that moves can pass for a rigid object, and so can a wrong depth.
+    if not best.trajectory.stands and _coverage(best) < 1:
         raise ScanError(
             f"The object turns by only {_span_deg(best.trajectory):.0f} degrees before the camera. "
             "Turn it slowly all the way round, or put it down and walk round it."
