@@ -175,7 +175,8 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
         normal[per_view.size :, per_view.size :] += priors[:-1, :-1]
         gradient[per_view.size :] += priors[:-1, -1]
         if rig.is_carried:  # the priors would shrink the object, and bring it nearer
-            normal[per_view[:, 5, None], per_view[:, 5]] += 1e8
+            for gauge in per_view[:, 5], *blocks[:, :3].T:  # its distance, and its middle
+                normal[gauge[:, None], gauge] += 1e8
         floor = np.full(len(gradient), _FLOOR)
         floor[per_view.size :] *= 10 * views / noise**2
         floor[blocks[:, 12]] = _FLOOR
