@@ -115,11 +115,15 @@ def test_a_carried_objects_joints_are_found_with_no_camera_given(stage):
             assert min(abs(np.ptp(j.values) - np.ptp(true.values)) for j in found.joints) < 0.02
 
 
-def test_a_carried_rigid_object_gets_no_joint_and_its_focal_length(robot):
-    rng = np.random.default_rng(0)
+def test_a_carried_rigid_object_gets_no_joint(robot):
+    tracked = tracked_views(robot, np.random.default_rng(0), 0.25)
+    assert follow_carried(tracked, CAMERAS[0], True, None, 0) is None
+
+
+def test_a_carried_objects_tracks_give_the_focal_length():
+    tracked = tracked_views(scenes.chest_on_table(VIEWS), np.random.default_rng(0))
     lens = replace(CAMERAS[0], focal=1.2 * CAMERAS[0].focal)
-    found = follow_carried(tracked_views(robot, rng, 0.25), lens, False, None, 0).trajectory
-    assert found.joints == []
+    found = follow_carried(tracked, lens, False, 1, 0).trajectory
     assert found.cameras[0].focal == pytest.approx(CAMERAS[0].focal, rel=0.02)
 
 

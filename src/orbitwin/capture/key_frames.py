@@ -69,7 +69,8 @@ def extract_key_frames(
     shutil.rmtree(out / "images", ignore_errors=True)
     for note in source.notes:
         progress.say(f"  {note}")
-    indices, travel, sharp, warnings = _survey(source, needs)
+    odometer = selection.Odometer()
+    indices, travel, sharp, warnings = _survey(source, needs, odometer)
     if len(indices) < MIN_FRAMES:
         found = f"Only {len(indices)} frames could be read; {MIN_FRAMES} is the least."
         raise ScanError(" ".join([*warnings, found, _WALK_ROUND]))
@@ -82,7 +83,8 @@ def extract_key_frames(
             raise InputError(
                 f"Only {len(indices)} frames have a known camera. Give the input that they are of."
             )
-    chosen = _choose(indices, travel, sharp, np.isin(indices, list(source.photos)), settings)
+    is_photo = np.isin(indices, list(source.photos))
+    chosen = _choose(indices, travel, sharp, is_photo, settings, odometer.enough(settings.fewest))
     if travel[-1] < _MIN_TRAVEL or len(chosen) < MIN_FRAMES:
         raise ScanError(
             f"Almost nothing moves in these {len(indices)} frames, so they show no depth. "
@@ -110,6 +112,7 @@ def _choose(
     sharp: np.ndarray,
     is_photo: np.ndarray,
     settings: FrameSettings,
+    enough: int,
 ) -> set[int]:
     steps = np.diff(travel, prepend=0.0)
 
@@ -122,13 +125,15 @@ def _choose(
     # Each photo was taken on purpose, so all are kept that the budget allows.
     budget = settings.most if is_photo.all() else settings.most // 2
     photos = among(is_photo, budget, budget)
-    left = settings.most - len(photos)
+    left = min(settings.most - len(photos), enough)
     return photos | among(~is_photo, min(settings.fewest, left), left)
 
 
-def _survey(source: Source, needs: Needs) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
+def _survey(
+    source: Source, needs: Needs, odometer: selection.Odometer
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
     """A long video's frames are measured the more seldom, the slower the picture moves."""
-    odometer, indices, travel, sharp, warnings = selection.Odometer(), [], [], [], []
+    indices, travel, sharp, warnings = [], [], [], []
     widest = source.expected_count // _ENOUGH_MEASURED + 1
     needed, due = needs.lacking(set()) | needs.only | set(source.starts), 0
     of_photos = in_parallel(lambda p: _thumbnail(next(p.frames([0]))[1]), source.photos.values())

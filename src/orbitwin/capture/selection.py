@@ -13,6 +13,7 @@ _STILL = 0.0007  # less is noise and compression
 _PLAIN = 0.05  # squared detail
 _LEAST_FIXED = 0.3  # of the picture: more than a caption takes
 _CHANGED, _LEAST_CHANGED = 8, 0.005  # grey levels; share of the picture
+_FOR_PARTS = 0.35  # of the fewest key frames
 _PARALLAX = 2.5  # times the usual motion: anything faster moves by itself
 _PART_WEIGHT = 5  # a door or a turned object turns so much more than the camera, for the same flow
 
@@ -26,22 +27,28 @@ class Odometer:
 
     def __init__(self) -> None:
         self.travel = 0.0
+        self._camera_travel = 0.0
         self._anchor: np.ndarray | None = None
 
     def advance(self, grey: np.ndarray) -> float:
-        moved = 0.0 if self._anchor is None else _motion(self._anchor, grey)
+        by_camera, by_part = (0.0, 0.0) if self._anchor is None else _motion(self._anchor, grey)
         # The anchor waits while little moves, so that slow motion adds up and noise does not.
-        if self._anchor is None or moved > _STILL:
-            self.travel += moved
+        if self._anchor is None or by_camera + by_part > _STILL:
+            self.travel += by_camera + by_part
+            self._camera_travel += by_camera
             self._anchor = grey
         return self.travel
 
+    def enough(self, fewest: int) -> int:
+        """Key frames. A part's motion mostly moves them to where it is, and adds only a few."""
+        return int(max(self._camera_travel / _STEP, fewest) + _FOR_PARTS * fewest)
 
-def _motion(before: np.ndarray, after: np.ndarray) -> float:
+
+def _motion(before: np.ndarray, after: np.ndarray) -> tuple[float, float]:
     if before.shape != after.shape:
-        return _LOST
+        return _LOST, 0
     usual = _usual_motion(before, after)
-    return usual + _PART_WEIGHT * max(_fastest_motion(before, after) - _PARALLAX * usual, 0)
+    return usual, _PART_WEIGHT * max(_fastest_motion(before, after) - _PARALLAX * usual, 0)
 
 
 def _fastest_motion(before: np.ndarray, after: np.ndarray) -> float:

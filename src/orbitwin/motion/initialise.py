@@ -102,19 +102,17 @@ def initialise(
         for frame, mask in prompts.masks.items():
             found.objects[frame] = mask
         is_calibrated = bool(standing.cameras) and not standing.fits_loosely
-        lens, carried = standing.cameras[0] if is_calibrated else _usual_lens(footage), None
-        if footage.keys.is_one_clip:
+        lens = standing.cameras[0] if is_calibrated else _usual_lens(footage)
+        if footage.keys.is_one_clip and joints != 0:
             if joints in (None, 1) and (plain := follow_silhouettes(footage, found, lens)):
                 yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
-            carried = follow_carried(tracked, lens, is_calibrated, joints, seed)
-        if not (carried and carried.parts):
-            masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
-            solution = solve_object(footage.keys, footage.folder, masks, settings, seed)
-            yield Initial.of(solution, found)
-        if carried:
-            yield Initial(carried.trajectory, Solution.given([]), found, carried)
+            if carried := follow_carried(tracked, lens, is_calibrated, joints, seed):
+                yield Initial(carried.trajectory, Solution.given([]), found, carried)
+                return  # any rigid solution would follow one part alone
+        masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
+        yield Initial.of(solve_object(footage.keys, footage.folder, masks, settings, seed), found)
 
     def score(initial: Initial) -> float:
         placed = len(initial.trajectory.cameras) / len(footage)

@@ -48,7 +48,7 @@ def follow_carried(
     tracked: Sequence[TrackedView], lens: Camera, is_calibrated: bool, wanted: int | None, seed: int
 ) -> Carried | None:
     """`tracked` are of each key frame, and `wanted` is the number of joints, if the user gave it.
-    None if the tracks do not tell the motion."""
+    None unless the tracks show a joint, and tell its motion."""
 
     def grow(start: Reconstruction) -> Reconstruction:
         """Again, where the lens turns out to differ: a wrong one loses views and tracks."""
@@ -67,10 +67,12 @@ def follow_carried(
     if not any(starts):
         return None
     model = grow(max(filter(None, starts), key=lambda start: start[0])[1])
-    if wanted != 0 and (found := find_joints(model.in_parts[0], _BOX, 1, seed)):
-        jointed = grow(_with_joint(model, found[0]))
-        if jointed.explained > model.explained + _LEAST_GAIN:
-            model = _linked(_with_other_joints(_rooted(jointed), wanted, seed))
+    if not (found := find_joints(model.in_parts[0], _BOX, 1, seed)):
+        return None
+    jointed = grow(_with_joint(model, found[0]))
+    if jointed.explained < model.explained + _LEAST_GAIN:
+        return None
+    model = _linked(_with_other_joints(_rooted(jointed), wanted, seed))
     return _finish(model.adjusted(_FINAL_SAMPLE)) if _is_determined(model) else None
 
 

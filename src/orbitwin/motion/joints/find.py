@@ -39,7 +39,7 @@ def _find_motion(
     initial: Initial, located: Located, is_picked: bool, wanted: int | None, seed: int
 ) -> Motion:
     trajectory, found, footage = located.trajectory, located.found, located.footage
-    if initial.carried and initial.carried.parts:
+    if initial.carried:
         move, masks = found.support_from_world, located.by_view(located.segmentation.masks)
         parts = [
             replace(part, joint=joint, points=transform_points(move, part.points))
