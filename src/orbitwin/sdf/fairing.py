@@ -35,7 +35,7 @@ _PLUG_RADIUS = 0.9  # voxels: reaches a cell from any point
 _ITERATIONS = 160  # enough for patches some 20 voxels wide
 
 
-def fair(field: SdfGrid, scene: Scene) -> None:
+def fair(field: SdfGrid, scene: Scene, only_fills: bool = False) -> None:
     proxy = ProxyMesh.of(field)
     laplacian, cells = _laplacian(proxy), proxy.cells_in(field)
     normals = unit(proxy.areas + 0.7 * (laplacian @ proxy.areas))
@@ -57,7 +57,7 @@ def fair(field: SdfGrid, scene: Scene) -> None:
     # Both sides of a wall may move in. One that is wearing through grows on its unseen side.
     spare = _thickness(field, cells, normals) - _WALL
     least = np.where(spare > 0, -np.minimum(spare / 2, _MOST_MOVE), -spare * (shown == 0))
-    _move(field, cells, np.maximum(outwards, least))
+    _move(field, cells, np.maximum(outwards, 0 if only_fills else least))
     is_deep = may_fill & (outwards > 0) & (np.linalg.norm(moves, axis=0) > _MOST_MOVE)
     _plug(field, cells[is_deep], np.transpose(moves)[is_deep])
 

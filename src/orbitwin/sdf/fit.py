@@ -41,7 +41,8 @@ def fit_surface(
         _fit_level(field, backdrop, speculars, gains, level, steps, rng, descend)
         fair(field, scene)
     band.rebuild(field.values, field.editable())
-    fair(field, scene)  # a pit that the fit keeps digging is deeper than one pass fills
+    # A pit that the fit keeps digging is deeper than one pass fills. Unseen sides would wear away.
+    fair(field, scene, only_fills=True)
     guess_insides(field, scene)
     return field, _skinned(field, scene, rng)
 
