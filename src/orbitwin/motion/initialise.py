@@ -55,8 +55,8 @@ class Initial:
     @property
     def key(self) -> str:
         """By content, so that a hint which changes no camera redoes no stereo."""
-        masks = self.foreground.objects if self.foreground else []
-        content = repr(self.trajectory.cameras), [mask.logits.tobytes() for mask in masks]
+        masks = self.foreground.objects + self.foreground.hands if self.foreground else []
+        content = repr((self.trajectory, self.up)), [mask.logits.tobytes() for mask in masks]
         return hashlib.sha256(repr(content).encode()).hexdigest()
 
     @property

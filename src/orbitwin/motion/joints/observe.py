@@ -46,7 +46,7 @@ def observe_motion(
     box = found.box
     hypotheses = find_joints(tracks, box, wanted, seed)
     if hypotheses and hypotheses[0].is_root_motion:
-        return Motion(trajectory, [], found.points, root_moves=trajectory.stands)
+        return Motion(trajectory, [], found.points, root_moves=True)
     errors = triangulate_static(tracks, box.centre).error
     # Across large steps the tracks go astray, and would spoil the cameras.
     if not hypotheses and (sparse.is_given or not len(tracks) or np.median(errors) > 2 * NOISE):

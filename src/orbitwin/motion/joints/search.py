@@ -76,7 +76,8 @@ def regather(part: Hypothesis, tracks: Tracks, box: Box) -> Hypothesis:
     every = replace(part, inliers=np.arange(len(tracks))).explained(tracks, box.centre)
     near = Box.around(every.points[part.inliers]).grown(0.03).contains(every.points)
     fits = _fits_better(every.error, triangulate_static(tracks, box.centre).error)
-    return replace(part, inliers=np.flatnonzero(near & fits))
+    inliers = np.flatnonzero(near & fits)
+    return replace(part, inliers=inliers) if len(inliers) > len(part.inliers) / 2 else part
 
 
 def _is_determined(part: MovingPart) -> bool:
