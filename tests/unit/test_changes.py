@@ -14,7 +14,7 @@ from orbitwin.geometry.kinematics import Joint
 from orbitwin.motion.jumps import LIKELY_JUMP, least_agreement
 from orbitwin.vision.stereo import DepthView
 
-BOX = Box(np.array([-0.5, -0.5, 0]), np.array([0.5, 0.5, 1]))
+BOX = Box(np.array([-0.5, -0.5, 0.02]), np.array([0.5, 0.5, 1]))
 
 
 def crate(turns):
@@ -39,7 +39,9 @@ def test_only_an_object_that_is_turned_over_jumps(stage, jumps):
         depth = film.shoot(stage, camera.resized(0.5), frame).depth
         image = film.shoot(stage, camera, frame).image
         views.append(DepthView(camera, image, depth, np.full(depth.shape, 8, np.uint8)))
-    assert (least_agreement(views, BOX) < LIKELY_JUMP) == jumps
+    points = np.concatenate([view.points().reshape(-1, 3)[::5] for view in views])
+    points = points[BOX.contains(points)]
+    assert (least_agreement(views, points, 0.02) < LIKELY_JUMP) == jumps
 
 
 def test_a_part_that_moves_before_a_resting_camera_gets_its_share_of_key_frames(rng):

@@ -7,6 +7,7 @@ moves little by little, so the views nearest to the moment still agree.
 
 import cv2
 import numpy as np
+from scipy.spatial import KDTree
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
@@ -15,8 +16,8 @@ from orbitwin.geometry.visibility import Projection
 from orbitwin.motion.tracks import ABOVE_GROUND
 from orbitwin.vision.stereo import DepthView
 
-# Of the usual agreement. A lid that swings fast takes it down to half.
-SURE_JUMP, LIKELY_JUMP = 0.2, 0.4
+# Of the usual agreement. Thin parts that move can take it down to a quarter.
+SURE_JUMP, LIKELY_JUMP = 0.15, 0.45
 _WIDEST_DEG = 40  # between two views that are compared
 _POINTS, _LEAST_POINTS = 600, 60  # of each view; that a pair has in common
 _HIDDEN = 0.05  # of the object's longest side: so far behind the other view's depth
@@ -25,14 +26,18 @@ _LEAST_NCC = 0.3  # that pairs usually have, for them to tell anything
 _FAINT = 0.004  # of the range of colours: a grey level
 
 
-def least_agreement(views: list[DepthView], box: Box) -> float:
-    """Across any moment, over the usual. The `views` are in order, and in the support frame."""
-    angles = orbit.angles_deg([view.camera for view in views], box.centre)
+def least_agreement(views: list[DepthView], still: np.ndarray, spacing: float) -> float:
+    """Across any moment, over the usual. The `views` are in order. They are compared at the
+    object's `still` points, which lie this `spacing` apart; all are in the support frame."""
+    angles = orbit.angles_deg([view.camera for view in views], still.mean(0))
+    box, tree = Box.around(still), KDTree(still)
     images = [_pattern(view.small_image()) for view in views]
     rows = []
     for first, view in enumerate(views):
         points = view.points()
         on_object = (view.depth > 0) & box.contains(points) & (points[..., 2] > 2 * ABOVE_GROUND)
+        reach = 2 * spacing
+        on_object[on_object] = tree.query(points[on_object], distance_upper_bound=reach)[0] < reach
         some = evenly(int(on_object.sum()), _POINTS)
         points, colours = points[on_object][some], images[first][on_object][some]
         for second in np.setdiff1d(np.flatnonzero(angles[first] < _WIDEST_DEG), first).tolist():
@@ -52,7 +57,7 @@ def least_agreement(views: list[DepthView], box: Box) -> float:
             # Gloss lowers it with the angle.
             usual = np.polyval(np.polyfit(angle[~across], ncc[~across], 1), angle[nearest]).mean()
             if usual > _LEAST_NCC:
-                ratios.append(ncc[nearest].mean() / usual)
+                ratios.append(ncc[nearest].max() / usual)
     return float(min(ratios, default=1))
 
 

@@ -49,7 +49,8 @@ def _find_motion(
         outlined = transform_points(move, initial.carried.root_points)
         return Motion(trajectory, parts, found.points if parts[0].is_tracked else outlined, masks)
     may_move = trajectory.stands and not initial.sparse.is_given
-    agreement = least_agreement([*located.cloud.views.values()], found.box) if may_move else 1
+    views = [*located.cloud.views.values()]
+    agreement = least_agreement(views, found.points, found.spacing) if may_move else 1
     rigid = Motion(trajectory, [], found.points, root_moves=agreement < LIKELY_JUMP)
     if agreement < SURE_JUMP or (may_move and not is_picked and _is_elsewhere(located)):
         return replace(rigid, root_moves=True)
@@ -71,7 +72,7 @@ def _find_motion(
     )
     sparse = initial.sparse.without(located.segmentation.misplaced).moved(found.support_from_world)
     motion = observe_motion(tracks, trajectory, sparse, found, wanted, seed)
-    if may_move and (motion.root_moves or (rigid.root_moves and not motion.parts)):
+    if may_move and motion.root_moves:
         return replace(rigid, root_moves=True)
     motion = replace(motion, root_moves=False)
     if not motion.parts and (
@@ -79,7 +80,7 @@ def _find_motion(
     ):
         moving = replace(motion.trajectory, joints=[part.joint for part in plain.parts])
         return Motion(moving, plain.parts, plain.root_points, plain.masks)
-    return motion
+    return rigid if rigid.root_moves and not motion.parts else motion
 
 
 def _is_elsewhere(located: Located) -> bool:

@@ -31,7 +31,7 @@ _SURE, _DOUBT_PX = 2.5, 5  # log odds; a wider region that lacks them may be eit
 _HAND_PX = 19  # the narrowest occluder; the hull's own error is less
 _ODD_COLOUR = 80  # levels
 _MOST_MISSES = 0.1  # of the views: a hand may hide the object in some
-_LEAST_SHARE, _LEAST_VIEWS = 0.12, 0.25  # of the object's pixels move, in this share of the views
+_LEAST_SHARE, _LEAST_VIEWS = 0.03, 0.25  # of the object's pixels move, in this share of the views
 
 
 @dataclass(frozen=True)
