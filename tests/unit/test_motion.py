@@ -138,6 +138,14 @@ def test_views_beyond_where_a_moving_part_was_lost_are_left_out():
     assert found.frames.tolist() == list(range(33))
 
 
+def test_what_turns_with_the_camera_like_a_highlight_is_no_part():
+    x, y, _ = np.transpose([camera.position for camera in CAMERAS])
+    turn = Joint(True, np.array([0, 0, 1.0]), np.zeros(3), np.unwrap(np.arctan2(y, x)))
+    can, shine = (Shape((0, 0, z), (0.2, 0.2, 0.2), 0, GREY, part=int(z > 0.5)) for z in (0.3, 0.7))
+    tracks = tracks_of(Stage((can, shine), joints=(turn,)), np.random.default_rng(0))
+    assert find_joints(tracks, BOX, None, 0) == []
+
+
 def moved_whole(is_hinge):
     """A chest that is turned on the spot or pushed, halfway through, on a floor that stays."""
     axis, travel = (np.array([0, 0, 1.0]), 0.9) if is_hinge else (np.array([0.6, 0.8, 0]), 0.2)

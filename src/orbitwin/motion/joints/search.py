@@ -11,6 +11,7 @@ import numpy as np
 
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.kinematics import Joint, MovingPart, world_from_parts
+from orbitwin.geometry.transforms import axes_around
 from orbitwin.motion.joints.growth import INLIER, NOISE, WINDOW, Grower
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.tracks import ABOVE_GROUND, Tracks
@@ -25,6 +26,7 @@ _LEAST_TRAVEL = 0.05, np.radians(8)  # a slider's, a hinge's
 SURE_AXIS_DEG = 0.6  # errors of the cameras look like a joint whose axis is ill-defined
 _MOST_AXIS_ERROR = 0.025  # or this much of a hinge's swing, since such errors swing little
 _LEAST_BASE = 0.02  # of the part's tracks; strays that fit a static point by chance are fewer
+_LEAST_UNLIKE = 0.4  # of a hinge's steps, by which the camera's round its axis must differ
 _HELD_OUT = 4  # every so many tracks
 _HINGE_MARGIN = 1.1  # a hinge far away can pass for any slider, so it must do better than one
 _CHAIN_MARGIN = 1.5  # a joint on the base is the simpler model
@@ -152,7 +154,7 @@ def _best_on_part(
             joint, inliers = grower.grow(*seed, first)
             fit = triangulate(tracks, outliers, joint, (0, views), box.centre)
             points = fit.points[np.isin(outliers, inliers)]
-            if not _is_plausible(joint, points, box):
+            if not _is_plausible(joint, points, box) or _faces_camera(joint, tracks):
                 continue
             sure = _fits_better(fit.error, known.error[outliers])
             sure &= Box.around(points).grown(0.03).contains(fit.points)
@@ -177,6 +179,15 @@ def _is_plausible(joint: Joint, points: np.ndarray, box: Box) -> bool:
     if joint.is_hinge and lever.min() > max(0.4, 2 * np.ptp(lever)):
         return False
     return bool(np.linalg.norm(np.median(points, 0) - box.centre) < box.diagonal)
+
+
+def _faces_camera(joint: Joint, tracks: Tracks) -> bool:
+    """On a can or a vase, highlights and the outline's corners turn with the camera about its axis,
+    as no part would."""
+    x, y = ((tracks.centres - joint.pivot) @ axes_around(joint.axis)[:, :2]).T
+    orbit, steps = np.diff(np.unwrap(np.arctan2(y, x))), np.diff(joint.values)
+    behind = np.abs(steps) @ np.abs(steps - orbit)
+    return bool(joint.is_hinge and behind < _LEAST_UNLIKE * steps @ steps)
 
 
 def _is_same_hinge(a: Joint, b: Joint) -> bool:

@@ -71,14 +71,28 @@ def fit_carried(
     if np.median([stoutness(mask) for mask in masks]) > _STOUTEST:
         return None
     outlines = Outlines.of(masks, hands & ~masks, [lens] * len(masks))
-    rig, pictures = _search(outlines, times), list(images)
+    starts, pictures = _rank_layouts(outlines, times), list(images)
+    # Following anew trades swing for tilt, which looks alike; so the best layout gets its own turn.
+    return _refine(_search(starts, outlines), masks, hands, pictures, lens, _BEAM) or _refine(
+        starts[0], masks, hands, pictures, lens, 0
+    )
+
+
+def _refine(
+    rig: Rig,
+    masks: np.ndarray,
+    hands: np.ndarray,
+    pictures: list[np.ndarray],
+    lens: Camera,
+    beam: int,
+) -> tuple[Rig, Outlines, np.ndarray] | None:
+    """With a `beam`, the rig is followed through the clip again in each round."""
     for steps in 25, 40, 80:
         better = relabel(pictures, rig.masks(lens), masks, hands & ~masks)
         outlines = Outlines.of(better, hands & ~better, [lens] * len(masks))
-        again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
-        rig = min(
-            (adjust(own, outlines, 8, 2 * NOISE) for own in (rig, again)), key=lambda own: own[1]
-        )[0]
+        again = [follow(rig, _best_view(rig, outlines), outlines.thinned(2), beam)] if beam else []
+        fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, *again))
+        rig = min(fits, key=lambda fit: fit[1])[0]
         rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
     (joint,), overlap = rig.joints, np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
     swing = np.ptp(np.quantile(joint.values, [0.05, 0.95]))
@@ -91,14 +105,18 @@ def fit_carried(
     return rig, outlines, better
 
 
-def _search(outlines: Outlines, times: np.ndarray) -> Rig:
+def _rank_layouts(outlines: Outlines, times: np.ndarray) -> list[Rig]:
     coarse = outlines.thinned(2)
     tried = [
-        (*adjust(follow(rig, first, coarse, 1), coarse, 8, 3 * NOISE), first)
+        adjust(follow(rig, first, coarse, 1), coarse, 8, 3 * NOISE)
         for first, rig in progress.track(list(lay_out(outlines, times)), "trying joints")
     ]
-    tried.sort(key=lambda own: own[1])
-    rivals = [own for rig, _, _ in tried[:_FINALISTS] for own in (rig, _mirrored(rig))]
+    return [rig for rig, _ in sorted(tried, key=lambda fit: fit[1])]
+
+
+def _search(starts: list[Rig], outlines: Outlines) -> Rig:
+    coarse = outlines.thinned(2)
+    rivals = [each for rig in starts[:_FINALISTS] for each in (rig, _mirrored(rig))]
     for count in progress.track([2, 1], "following the parts"):
         again = [follow(rig, _best_view(rig, coarse), coarse, _BEAM) for rig in rivals]
         fits = [adjust(rig, coarse, 12, 2 * NOISE) for rig in (rivals[0], *again)]
