@@ -104,6 +104,8 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         for part, joint in zip(products["joints"].parts, model.joints, strict=True)
     ]
     report.add_motion(parts, trajectory.placed, frames)
+    if not all(part.is_certain for part in products["joints"].parts):
+        report.add_uncertain_joint()
     if measures.lacks_a_part:
         report.add_missing_part()
     limits = write_results(model, frames, trajectory.cameras, out)

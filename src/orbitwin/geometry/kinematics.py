@@ -18,6 +18,7 @@ from orbitwin.geometry.transforms import transform_points
 from orbitwin.runtime.threads import inlined, kernel
 
 Triple = tuple[float, float, float]  # a vector in a kernel, where arrays would be allocated
+_CERTAIN_DEG, _CERTAIN_PIVOT = 3, 0.03  # standard errors, beyond which a part visibly swings wrong
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,11 @@ class MovingPart:
     axis_error_deg: float  # one standard deviation, from the tracks' noise alone
     pivot_error: float
     is_tracked: bool = True  # else all is from silhouettes
+
+    @property
+    def is_certain(self) -> bool:
+        """Its lengths must be in the object's longest side."""
+        return self.axis_error_deg < _CERTAIN_DEG and self.pivot_error < _CERTAIN_PIVOT
 
 
 def carried_by(joints: Sequence[Joint], part: int) -> np.ndarray:

@@ -115,6 +115,13 @@ class Report:
                 "Keep each part's face in view while it moves."
             )
 
+    def add_uncertain_joint(self) -> None:
+        self.is_partial = True
+        self.warnings.append(
+            "The frames leave a joint's axis in doubt, so its part may move wrongly. Put a few "
+            "stickers on that part, and move it through its whole range."
+        )
+
     def add_missing_part(self) -> None:
         self.is_partial = True
         self.warnings.append(
