@@ -120,6 +120,13 @@ def test_a_carried_rigid_object_gets_no_joint(robot):
     assert follow_carried(tracked, CAMERAS[0], True, None, 0) is None
 
 
+@pytest.mark.parametrize("count", [0, 30, 200])
+def test_tracks_that_wander_give_no_carried_object(count, rng):
+    places = rng.uniform(0.3, 0.7, (count, 2)) + rng.normal(0, 0.003, (10, count, 2)).cumsum(0)
+    tracked = [TrackedView(np.arange(count), each) for each in places]
+    assert follow_carried(tracked, CAMERAS[0], False, None, 0) is None
+
+
 def test_a_carried_objects_tracks_give_the_focal_length():
     tracked = tracked_views(scenes.chest_on_table(VIEWS), np.random.default_rng(0))
     lens = replace(CAMERAS[0], focal=1.2 * CAMERAS[0].focal)

@@ -59,6 +59,10 @@ class Reconstruction:
         """The share of all observations that lie on a part."""
         return float(self.counts[self.parts >= 0].sum() / len(self.rays.views))
 
+    @property
+    def is_lost(self) -> bool:
+        return len(self.on_part(0)) < LEAST_TRACKS
+
     def on_part(self, part: int) -> np.ndarray:
         """Its tracks, but those of two views, which any motion nearly fits."""
         return np.flatnonzero((self.parts == part) & (self.counts >= 3))
@@ -109,16 +113,22 @@ class Reconstruction:
         return replace(self._with_views(bundle, [view]), span=span).labelled()
 
     def adjusted(self, sampled: int = _SAMPLED) -> "Reconstruction":
+        if self.is_lost:
+            return self
         return self._with_views(self._adjust(sampled, False), np.arange(*self.span)).labelled()
 
     def calibrated(self, tracked: Sequence[TrackedView]) -> "Reconstruction":
         """With the focal length and k1 adjusted too. The rays were made of the `tracked` places."""
+        if self.is_lost:
+            return self
         bundle = self._adjust(_SAMPLED, True)
         lens = replace(bundle.cameras[0], world_from_camera=np.eye(4))
         model = replace(self, lens=lens, rays=in_space(tracked, [lens] * len(tracked))[0])
         return model._with_views(bundle, np.arange(*self.span)).labelled()
 
     def normalised(self) -> "Reconstruction":
+        if self.is_lost:
+            return self
         low, high = np.quantile(self.points[self.on_part(0)], [0.02, 0.98], 0)
         scale = 1 / (high - low).max()
         move = compose(scale * np.eye(3), -scale * (low + high) / 2)
@@ -207,6 +217,8 @@ def start_at(rays: Tracks, lens: Camera, first: int) -> tuple[float, Reconstruct
     nothing = np.zeros(0)
     model = Reconstruction(rays, lens, poses, [], (first, last + 1), nothing, nothing, nothing)
     model = model.labelled().adjusted()
+    if model.is_lost:
+        return None
     parallax = orbit.angles_deg(model.cameras[first : last + 1], CENTRE).max()
     fitting = (model.parts >= 0)[model.counts >= 3]
     return fitting.sum() * fitting.mean() ** 2 * min(parallax / _GOOD_PARALLAX_DEG, 1), model
