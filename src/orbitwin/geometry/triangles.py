@@ -59,6 +59,11 @@ class Triangles:
         return Triangles(vertices, self.faces)
 
 
+def planar_areas(corners: np.ndarray) -> np.ndarray:
+    """[F] areas of the triangles whose corners are [F, 3, 2]."""
+    return np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 2
+
+
 def joined(meshes: Sequence[Triangles]) -> Triangles:
     starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes[:-1])])
     faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]

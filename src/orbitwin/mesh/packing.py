@@ -9,6 +9,7 @@ from bisect import insort
 import cv2
 import numpy as np
 
+from orbitwin.geometry.triangles import planar_areas
 from orbitwin.runtime.threads import kernel
 
 _FILL = 0.72  # of the square; each further per cent takes a tenth more charts
@@ -23,7 +24,7 @@ def pack(corners: np.ndarray, charts: np.ndarray, cells: int) -> tuple[np.ndarra
     order = np.argsort(charts, kind="stable")
     members = np.split(order, np.flatnonzero(np.diff(charts[order])) + 1)
     cells = max(cells, int(8 * np.sqrt(len(members))))
-    area = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).sum() / 2
+    area = planar_areas(corners).sum()
     scale = cells * np.sqrt(_FILL / area)
     while not (packed := _place_all(corners * scale, members, cells)):
         scale *= _SHRINK

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 import trimesh
 
-from orbitwin.geometry.triangles import Triangles, joined
+from orbitwin.geometry.triangles import Triangles, joined, planar_areas
 from orbitwin.mesh import blending, maps
 from orbitwin.mesh.alignment import align
 from orbitwin.mesh.tessellation import FullSurface, Tessellation, tessellate, vertex_normals
@@ -114,6 +114,5 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
 
 
 def _uv_per_length(fine: Tessellation) -> float:
-    corners = fine.uv[fine.atlas_faces]
-    covered = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])).sum() / 2
+    covered = planar_areas(fine.uv[fine.atlas_faces]).sum()
     return float(np.sqrt(covered / trimesh.triangles.area(fine.vertices[fine.faces]).sum()))

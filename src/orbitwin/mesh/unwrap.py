@@ -12,7 +12,7 @@ from scipy.sparse.linalg import splu
 
 from orbitwin.geometry import raster
 from orbitwin.geometry.transforms import unit
-from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.triangles import Triangles, planar_areas
 from orbitwin.mesh.packing import pack
 
 _LARGEST = 0.06  # of the surface, for one chart; larger ones leave gaps in the atlas
@@ -51,7 +51,7 @@ def is_bakeable(mesh: Triangles, uv: np.ndarray) -> bool:
     areas, corners = trimesh.triangles.area(mesh.vertices[mesh.faces]), uv[mesh.faces]
     if not (corners.min() >= 0 and corners.max() <= 1):
         return False
-    shares = np.abs(np.linalg.det(corners[:, 1:] - corners[:, :1])) / 2
+    shares = planar_areas(corners)
     starved = areas[shares < 0.01 * areas / areas.sum()].sum() / areas.sum()
     shared = _overlap(corners, mesh.vertices[mesh.faces], _ATLAS_PX, _FOLD * np.sqrt(areas.sum()))
     return bool(starved + shared < _MOST_SHARED)

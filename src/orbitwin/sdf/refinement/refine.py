@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.triangles import Triangles, joined
 from orbitwin.runtime import progress
 from orbitwin.runtime.threads import f32
 from orbitwin.sdf.refinement.alignment import align_views
@@ -54,10 +54,9 @@ _ON_GROUND = 0.2  # pixels
 
 def refine_meshes(meshes: Sequence[Triangles], scene: Scene, pixel: float) -> list[Triangles]:
     """`meshes` are the parts', and `pixel` is the size of one on the object."""
-    sizes = [len(mesh.vertices) for mesh in meshes]
-    starts, parts = np.cumsum([0, *sizes[:-1]]), np.repeat(np.arange(len(meshes)), sizes)
-    vertices = np.concatenate([mesh.vertices for mesh in meshes]) / pixel
-    faces = np.concatenate([m.faces + start for m, start in zip(meshes, starts, strict=True)])
+    whole = joined(meshes)
+    vertices, faces = whole.vertices / pixel, whole.faces
+    parts = np.repeat(np.arange(len(meshes)), [len(mesh.vertices) for mesh in meshes])
     floors = np.array([0 if scene.stands(part) else -np.inf for part in range(len(meshes))])
     plate = Plate.of(vertices, faces, parts, vertices[:, 2] < floors[parts] + _ON_GROUND)
     views = Views.of(scene, pixel)
