@@ -68,7 +68,7 @@ STAGES = (
     Stage("discover", discover,
           "cameras.trajectory cloud exclude prompts.any known_up cameras.up seed"),
     Stage("located", locate,
-          "footage cameras.foreground cameras.trajectory cloud exclude discover", is_stored=False),
+          "footage cameras.trajectory cloud exclude discover", is_stored=False),
     Stage("joints", find_motion, "cameras located prompts.any joint_count seed"),
     # Publishing measures them again, by the final cameras; this is to refuse before the fit.
     Stage("scale", measure_scale, "markers joints.trajectory marker_size", is_stored=False),

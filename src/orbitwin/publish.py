@@ -55,7 +55,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         return
 
     located = locate(
-        products["footage"], None, trajectory, products["cloud"], products["exclude"], found
+        products["footage"], trajectory, products["cloud"], products["exclude"], found
     )
     model: Any = products.get("crop")
     measures, read = products.get("verify"), located.read

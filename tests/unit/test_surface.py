@@ -51,6 +51,7 @@ def test_a_small_object_is_cut_from_the_photos_at_their_own_size(tmp_path):
     crops = crop_views(
         [camera.resized(1 / 3) for camera in cameras],
         lambda k: pictures.shrunk(photos[k], 3),
+        {},
         [Part(corners, poses, poses, np.zeros((0, 3)))],
         [],
         {},

@@ -8,7 +8,6 @@ from orbitwin.discovery.discover import Discovery
 from orbitwin.discovery.segment import Segmentation
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.vision.footage import Footage
-from orbitwin.vision.foreground import Foreground, read_rigid
 from orbitwin.vision.fusion import Cloud
 from orbitwin.vision.masks import Mask
 
@@ -18,7 +17,6 @@ class Located:
     """A view is a position among the frames that have a camera."""
 
     footage: Footage
-    foreground: Foreground | None
     trajectory: Trajectory
     cloud: Cloud
     segmentation: Segmentation
@@ -27,9 +25,6 @@ class Located:
     def read(self, view: int) -> np.ndarray:
         return self.footage.read(self.trajectory.frames[view])
 
-    def read_rigid(self, view: int) -> np.ndarray:
-        return read_rigid(self.footage.read, self.foreground, self.trajectory.frames[view])
-
     def by_view(self, masks: dict[int, Mask]) -> dict[int, Mask]:
         frames = self.trajectory.frames.tolist()
         return {view: masks[frame] for view, frame in enumerate(frames) if frame in masks}
@@ -37,7 +32,6 @@ class Located:
 
 def locate(
     footage: Footage,
-    foreground: Foreground | None,
     trajectory: Trajectory,
     cloud: Cloud,
     segmentation: Segmentation,
@@ -46,5 +40,5 @@ def locate(
     move, is_placed = found.support_from_world, ~np.isin(trajectory.frames, segmentation.misplaced)
     trajectory = trajectory.in_views(np.flatnonzero(is_placed))
     return Located(
-        footage, foreground, trajectory.moved(move), cloud.moved(move), segmentation, found
+        footage, trajectory.moved(move), cloud.moved(move), segmentation, found
     )

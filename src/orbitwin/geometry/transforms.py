@@ -2,7 +2,7 @@
 
 import numpy as np
 
-OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its members inverse
+OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its own inverse
 
 
 def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -10,7 +10,7 @@ def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def transform_each(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """Each of the points [N, 3] by its members transform [N, 4, 4]."""
+    """Each of the points [N, 3] by its own transform [N, 4, 4]."""
     return np.einsum("nij,nj->ni", a_from_b[:, :3, :3], points) + a_from_b[:, :3, 3]
 
 

@@ -17,13 +17,14 @@ def measure_views(located: Located, motion: Motion, settings: ViewSettings, seed
     frames = [footage.keys.frames[frame] for frame in trajectory.frames]
     return crop_views(
         trajectory.cameras,
-        located.read_rigid,
+        located.read,
+        {} if trajectory.stands else located.by_view(located.segmentation.masks),
         _parts(motion, np.arange(len(trajectory.cameras))),
         [part.segments for part in motion.parts],
         located.cloud.views_along(located.trajectory, trajectory),
         settings,
         seed,
-        None if located.foreground else Originals(footage.source, frames),  # those are blanked
+        Originals(footage.source, frames),
     )
 
 

@@ -22,7 +22,9 @@ BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
 _MOST_OUTSIDE = 0.1, 0.25  # of the masks: a hand may hide the base in some, a moving part in more
-_MOST_OUTSIDE_FOUND, _MOST_HELD = 0.7, 0.5
+_MOST_OUTSIDE_FOUND = 0.7
+# Of the masks that miss a place, hand or not. The object hides a finger from about half the views.
+_MOST_HELD, _MOST_HELD_FOUND = 1 / 3, 0.5
 _FREE_SHARE, _PIT_SHARE = 0.025, 0.1  # of the views
 
 
@@ -79,13 +81,13 @@ def _in_masks(places: np.ndarray, scene: Scene, part: int) -> np.ndarray:
     ]
     # SAM loses thin things, so it takes more masks to rule out a place where stereo found one.
     near = KDTree(scene.parts[part].points).query(places, distance_upper_bound=scene.spacing)[0]
-    most = np.where(near < np.inf, _MOST_OUTSIDE_FOUND, _MOST_OUTSIDE[part > 0])
+    is_found = near < np.inf
+    most = np.where(is_found, _MOST_OUTSIDE_FOUND, _MOST_OUTSIDE[part > 0])
     inside = share_outside(places, masked) <= most
     if not scene.wide_views:  # with no background, a finger's place is never seen to be empty
         shown = [mask for mask in scene.masks if mask is not None]
-        inside &= (
-            share_outside(places, zip([c for c, _ in masked], shown, strict=True)) <= _MOST_HELD
-        )
+        missed = share_outside(places, zip([c for c, _ in masked], shown, strict=True))
+        inside &= missed <= np.where(is_found, _MOST_HELD_FOUND, _MOST_HELD)
     return inside
 
 

@@ -1,7 +1,7 @@
 """The views that the surface is fitted to: close cuts round the box, with fine depth."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -16,7 +16,8 @@ from orbitwin.sdf.field import Part, swept_points
 from orbitwin.sdf.part_depth import depth_on_part, fill_recesses, merged
 from orbitwin.settings import ViewSettings
 from orbitwin.vision import pictures
-from orbitwin.vision.stereo import DepthView, measure_depth
+from orbitwin.vision.masks import Mask
+from orbitwin.vision.stereo import DepthView, blank, measure_depth
 
 _MARGIN = 0.12  # of the box's diagonal, round the object in each picture
 _WORTH_READING = 1.5  # times a key frame's size, from which its photo is read again
@@ -26,14 +27,13 @@ _WORTH_READING = 1.5  # times a key frame's size, from which its photo is read a
 class Crops:
     chosen: np.ndarray  # [V]: each view's position among the cameras
     views: list[DepthView]
-    owners: list[
-        np.ndarray
-    ]  # with joints, for each depth the one part whose stereo found it, or -1
+    owners: list[np.ndarray]  # with joints: the one part whose stereo found each depth, or -1
 
 
 def crop_views(
     cameras: Sequence[Camera],
     read: Callable[[int], np.ndarray],
+    moving: dict[int, Mask],
     parts: Sequence[Part],
     segments: Sequence[np.ndarray],
     wide_views: dict[int, DepthView],
@@ -42,7 +42,8 @@ def crop_views(
     originals: Originals | None = None,
 ) -> Crops:
     """For each camera, `parts` have a pose and `read` a picture. Each joint has its `segments`.
-    A small object is cut from the `originals`, where those are larger photos."""
+    A small object is cut from the `originals`, where those are larger photos. If the background
+    moves against the object, stereo sees only what lies in the `moving` masks."""
     points = swept_points(parts)
     box, points = Box.around(points), points[:: len(points) // 2000 + 1]
     holding = np.flatnonzero([c.contains(*c.project(points)).mean() > 0.15 for c in cameras])
@@ -65,17 +66,26 @@ def crop_views(
         return pictures.resampled(image, whole, pinhole), pinhole
 
     images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
-    views = measure_depth(images, pinholes, box.centre, 3, seed)
+    blanked = [
+        blank(image, pictures.mask_for(moving[k].at(cameras[k].size), cameras[k], pinhole, 0.5))
+        if k in moving
+        else image
+        for k, image, pinhole in zip(chosen.tolist(), images, pinholes, strict=True)
+    ]
+    views = measure_depth(blanked, pinholes, box.centre, 3, seed)
     for k, view in zip(chosen.tolist(), views, strict=True):
         if wide := wide_views.get(k):
             _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
-    if not segments:
-        return Crops(chosen, views, [])
-    rivals = [
-        depth_on_part(part.points, part.world_from_part[chosen], own[chosen], views, seed)
-        for part, own in zip(parts[1:], segments, strict=True)
-    ]
-    return Crops(chosen, *merged(fill_recesses(views, box.centre, seed), rivals))
+    owners: list[np.ndarray] = []
+    if segments:
+        rivals = [
+            depth_on_part(part.points, part.world_from_part[chosen], own[chosen], views, seed)
+            for part, own in zip(parts[1:], segments, strict=True)
+        ]
+        views, owners = merged(fill_recesses(views, box.centre, seed), rivals)
+    # The fit gets the whole pictures, in which an edge is the object's and not its mask's.
+    views = [replace(view, image=image) for view, image in zip(views, images, strict=True)]
+    return Crops(chosen, views, owners)
 
 
 def _larger_photo(

@@ -14,7 +14,6 @@ from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf import grid
 from orbitwin.sdf.field import SdfGrid, check_surface
 from orbitwin.sdf.scene import Scene
-from orbitwin.vision.exposure import exposure_gain as exposure  # noqa: F401
 from orbitwin.vision.stereo import DepthView
 
 

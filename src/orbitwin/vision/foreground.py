@@ -213,14 +213,3 @@ def _complete(
             if score > _CONFIDENT and is_limb and reach[added].min() < 2 * _FINE:
                 mask = Mask(np.maximum(mask.logits, limb.logits), mask.window)
     return mask
-
-
-def read_rigid(
-    read: Callable[[int], np.ndarray], found: Foreground | None, frame: int
-) -> np.ndarray:
-    """A picture for stereo: what does not move with the object is blanked."""
-    image = read(frame)
-    if found is None:
-        return image
-    inside = found.objects[frame].at(np.array(image.shape[1::-1]))
-    return np.where(inside[..., None], image, np.uint8(128))

@@ -15,8 +15,8 @@ from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import CloudSettings
 from orbitwin.vision import pictures
 from orbitwin.vision.footage import Footage
-from orbitwin.vision.foreground import Foreground, read_rigid
-from orbitwin.vision.stereo import DepthView, measure_depth
+from orbitwin.vision.foreground import Foreground
+from orbitwin.vision.stereo import DepthView, blank, measure_depth
 
 _PIXELS = 480 * 360
 _REACH = 0.9  # of the cameras' distance: the object that they circle lies within it
@@ -72,7 +72,9 @@ def build_cloud(
     chosen = orbit.spread_out(cameras, settings.views).tolist()
 
     def shrink(view: int) -> tuple[np.ndarray, Camera]:
-        camera, image = cameras[view], read_rigid(footage.read, foreground, frames[view])
+        camera, image = cameras[view], footage.read(frames[view])
+        if foreground:
+            image = blank(image, foreground.objects[frames[view]].at(camera.size))
         scale = min(1.0, np.sqrt(_PIXELS / camera.size.prod()))
         pinhole = pictures.window(camera, np.zeros(2), camera.size, scale)
         return pictures.resampled(image, camera, pinhole), pinhole

@@ -52,6 +52,11 @@ class DepthView:
         return np.where(known, self.depth[row, column] - depth, np.nan)
 
 
+def blank(image: np.ndarray, inside: np.ndarray) -> np.ndarray:
+    """A picture for stereo, without what does not move with the object."""
+    return np.where(inside[..., None], image, np.uint8(128))
+
+
 def measure_depth(
     images: Sequence[np.ndarray],
     cameras: Sequence[Camera],
