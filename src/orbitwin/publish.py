@@ -54,9 +54,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
             write_transforms(frames, trajectory.cameras, None, out / "transforms.json")
         return
 
-    located = locate(
-        products["footage"], trajectory, products["cloud"], products["exclude"], found
-    )
+    located = locate(products["footage"], trajectory, products["cloud"], products["exclude"], found)
     model: Any = products.get("crop")
     measures, read = products.get("verify"), located.read
     trajectory = products["refine"].trajectory if measures else located.trajectory
@@ -108,6 +106,8 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
         report.add_uncertain_joint()
     if measures.lacks_a_part:
         report.add_missing_part()
+    if measures.lacks_depth:
+        report.add_guessed_depth(measures.span_deg)
     limits = write_results(model, frames, trajectory.cameras, out)
     for described, pair in zip(report.facts["joints"], limits, strict=True):
         described["limits"] = list(pair)

@@ -25,7 +25,7 @@ _SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are c
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
 # Of the silhouette, in the median view: rigid, and with joints, whose thin parts SAM draws worse.
 _MOST_MISSING, _MOST_EXCESS = (0.025, 0.1), (0.05, 0.1)
-_WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
+_SHIFTED, _MOST_WRONG_VIEWS = 0.06, 0.15  # of the silhouette; of the views
 _LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
@@ -49,6 +49,7 @@ class Measures:
     mismatched: np.ndarray  # the views that do not show the model where their cameras say
     lost_share: float  # their share of all views
     has_joints: bool
+    is_carried: bool
     span_deg: float  # the widest angle between two views, of the part for which it is least
 
     @property
@@ -56,10 +57,15 @@ class Measures:
         return self.has_joints and np.quantile(self.missing, 0.75) > _LOST_PART
 
     @property
+    def lacks_depth(self) -> bool:
+        return self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _LEAST_AGREEMENT
+
+    @property
     def fault(self) -> str:
         """Why the model is not to be trusted, if it is not."""
         missing, excess = np.median(self.missing), np.median(self.excess)
-        misfits = self.missing + self.excess > _WRONG_VIEW + missing + excess
+        # A wrong camera shifts the silhouette. A mask that only adds or drops something is SAM's.
+        misfits = np.minimum(self.missing - missing, self.excess - excess) > _SHIFTED
         wrong = max(misfits.mean() * (not self.has_joints), self.lost_share)
         if wrong > _MOST_WRONG_VIEWS:
             return (
@@ -84,7 +90,7 @@ class Measures:
                 "Stereo contradicts most of the model's surface, as it does on glass and mirrors. "
                 "Dust the object with a matt spray, and film it in soft, even light."
             )
-        if self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _LEAST_AGREEMENT:
+        if self.lacks_depth and not (self.has_joints and self.is_carried):  # a tool is flat
             return (
                 f"The views span only {self.span_deg:.0f} degrees, and stereo confirms only "
                 f"{self.stereo_agreement:.0%} of the surface, so its depth is unknown. Film the "
@@ -153,13 +159,12 @@ def measure_model(
         mismatched,
         len(mismatched) / len(trajectory.cameras),
         bool(model.joints),
+        not trajectory.stands,
         _span_deg(trajectory, located.found.box.centre),
     )
 
 
 def _span_deg(trajectory: Trajectory, centre: np.ndarray) -> float:
-    if trajectory.joints and not trajectory.stands:
-        return np.inf  # the initialiser has judged whether its parts' depth is known
     spans = []
     for poses in np.linalg.inv(trajectory.root_from_parts):
         cameras = list(map(Camera.moved, trajectory.cameras, poses))

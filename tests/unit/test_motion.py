@@ -18,6 +18,7 @@ from orbitwin.motion import bundle
 from orbitwin.motion.joints.carried import follow_carried
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
+from orbitwin.motion.schur import Linearised
 from orbitwin.motion.tracks import TrackedView, in_space
 from orbitwin.motion.triangulation import triangulate
 from orbitwin.sdf import grid
@@ -265,14 +266,35 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng, is_fisheye):
     seen = bundle.Observations(
         rng.integers(20, size=200), rng.integers(VIEWS, size=200), np.zeros((200, 2))
     )
-    _, by_shared, by_points = bundle.linearise(start, seen, 500)
-    step, point_step = (rng.normal(0, 1e-6, rows.shape[1]) for rows in (by_shared, by_points))
+    linear = bundle.linearise(start, seen, 500)
+    step, point_step = rng.normal(0, 1e-6, linear.shared_count), rng.normal(0, 1e-6, (20, 3))
     ahead, behind = (
-        bundle.linearise(start.stepped(s * step, s * point_step), seen, 500)[0] for s in (1, -1)
+        bundle.linearise(start.stepped(s * step, s * point_step), seen, 500).residual
+        for s in (1, -1)
     )
-    np.testing.assert_allclose(
-        (ahead - behind).ravel() / 2, by_shared @ step + by_points @ point_step, atol=1e-8
-    )
+    expected = linear.by_shared @ np.append(step, 0)[linear.columns, None]
+    expected += linear.by_point @ point_step[seen.points, :, None]
+    np.testing.assert_allclose((ahead - behind) / 2, expected[..., 0], atol=1e-8)
+
+
+def test_eliminating_the_points_gives_the_step_of_the_whole_system(rng):
+    columns = np.array([rng.permutation(9)[:4] - 1 for _ in range(60)])
+    points, weights = rng.integers(7, size=60), rng.uniform(0.1, 2, 60)
+    residual, by_shared, by_point = (rng.normal(size=(60, 2, *k)) for k in ((), (4,), (3,)))
+    whole = np.zeros((60, 2, 8 + 21 + 1))
+    for rows, shared, point, own, n in zip(
+        whole, by_shared, by_point, columns, points, strict=True
+    ):
+        rows[:, own], rows[:, 8 + 3 * n : 11 + 3 * n] = shared, point
+    root = np.sqrt(weights).repeat(2)
+    system = np.vstack([root[:, None] * whole[..., :-1].reshape(120, -1), np.eye(29)[8:]])
+    expected = np.linalg.lstsq(system, np.pad(-root * residual.ravel(), (0, 21)))[0]
+
+    linear = Linearised(residual, by_shared, columns, 8, by_point, points, 7)
+    normal, gradient, follow = linear.reduced(weights)
+
+    step = -np.linalg.solve(normal, gradient)
+    np.testing.assert_allclose(np.append(step, follow(step)), expected, atol=1e-9)
 
 
 def test_a_model_without_its_first_frames_has_its_joints_at_zero_in_the_next(rng):

@@ -39,6 +39,4 @@ def locate(
 ) -> Located:
     move, is_placed = found.support_from_world, ~np.isin(trajectory.frames, segmentation.misplaced)
     trajectory = trajectory.in_views(np.flatnonzero(is_placed))
-    return Located(
-        footage, trajectory.moved(move), cloud.moved(move), segmentation, found
-    )
+    return Located(footage, trajectory.moved(move), cloud.moved(move), segmentation, found)

@@ -13,6 +13,7 @@ import numpy as np
 
 from orbitwin.discovery.planes import find_support
 from orbitwin.discovery.saliency import Saliency, grow, is_dense, need_points, tucked_under
+from orbitwin.discovery.visual_hull import explained_shares
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
@@ -204,7 +205,13 @@ def segment_object(
     for frame in progress.track([] if trajectory.joints else in_view, "masks"):
         if frame not in prompts.masks and fits.get(frame, 0) < _LEAST_FIT:
             masks[frame] = in_view[frame].segment(footage, frame, 1.0 * seeds, seeds, _MARGINS[1])
-    votes, seeds, fits = vote(_trusted(masks, vote(masks)[2]))
+    _, seeds, fits = vote(masks)
+    masked = [(in_view[k].camera, mask) for k, mask in masks.items()]
+    shares = dict(
+        zip(masks, explained_shares(cloud.points[seeds], cloud.voxel, masked), strict=True)
+    )
+    votes, seeds, fits = vote(_trusted(masks, {k: fits[k] * shares[k] for k in masks}))
+    fits = {k: fits[k] * shares[k] for k in masks}
     fits |= dict.fromkeys(prompts.masks.keys() & masks, 1.0)
 
     small = {frame: seen.camera for frame, seen in in_view.items()}

@@ -20,6 +20,18 @@ def group_means(groups: np.ndarray, values: np.ndarray) -> np.ndarray:
     return averaging.tocsr() @ values
 
 
+def rank_within(groups: np.ndarray, *keys: np.ndarray) -> np.ndarray:
+    """[N]: each item's place in its group, from 0, by the first of the `keys`, then the next."""
+    order, ranks = np.lexsort((*keys[::-1], groups)), np.empty(len(groups), int)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return ranks
+
+
+def shuffled(names: np.ndarray) -> np.ndarray:
+    """A key that breaks ties without favour, and alike wherever a name occurs."""
+    return names * 7919 % 1009
+
+
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
     """Indices of at most `count` points, each the farthest from those before it."""
     if count >= len(points):

@@ -3,6 +3,7 @@
 import numpy as np
 
 OPENGL_FROM_OPENCV = np.diag([1.0, -1.0, -1.0, 1.0])  # its own inverse
+_GENERATORS = np.cross(np.eye(3)[:, None], np.eye(3)).swapaxes(1, 2).reshape(3, 9)
 
 
 def transform_points(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
@@ -16,6 +17,11 @@ def transform_each(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+
+
+def cross_matrices(vectors: np.ndarray) -> np.ndarray:
+    """[..., 3, 3]: the matrices of cross products with `vectors`."""
+    return (vectors @ _GENERATORS).reshape(*vectors.shape, 3)
 
 
 def compose(linear: np.ndarray, translation: np.ndarray) -> np.ndarray:

@@ -129,6 +129,13 @@ class Report:
             "and could not be followed. A few stickers on it help."
         )
 
+    def add_guessed_depth(self, span_deg: float) -> None:
+        self.is_partial = True
+        self.warnings.append(
+            f"The object turns by only {span_deg:.0f} degrees, so it was taken to be flat, and its "
+            "thickness is a guess. Show its edges and its back too."
+        )
+
     def add_left_out(self, frames: Sequence[Frame]) -> None:
         self.facts["cameras"]["placed"] -= len(frames)
         if frames:

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.camera import Camera, angle_over_tangent
 from orbitwin.geometry.kinematics import Joint, carried_by, twist_jacobians, world_from_parts
 from orbitwin.geometry.least_squares import damped_step, minimise
 from orbitwin.geometry.transforms import transform_each
+from orbitwin.motion.schur import Linearised
 from orbitwin.motion.sfm.problem import Solution
 
 _STEPS = 8
@@ -104,6 +104,11 @@ class Bundle:
         return replace(self, world_from_cameras=poses, lenses=lenses, joints=joints, points=points)
 
 
+def held_lenses(views: int) -> np.ndarray:
+    """The `groups` of a bundle in which no lens changes."""
+    return np.full((views, 5), -1)
+
+
 def adjusted(
     bundle: Bundle, seen: Observations, focal: float, hold_cameras: bool = False
 ) -> tuple[Bundle, float]:
@@ -111,44 +116,31 @@ def adjusted(
     free = slice((6 * len(bundle.lens_of) + len(bundle.lenses)) * hold_cameras, None)
 
     def step(state: _State, damping: float) -> _State:
-        root = np.repeat(1 / np.sqrt(1 + state.squares), 2)
-        shared, points = (sparse.diags_array(root) @ j for j in (state.by_shared, state.by_points))
-        weighted = root * state.residual.ravel()
-        blocks = (points.T @ points + sparse.eye_array(points.shape[1])).tobsr((3, 3))
-        inverse = sparse.bsr_array(
-            (np.linalg.inv(blocks.data * (1 + damping * np.eye(3))), blocks.indices, blocks.indptr)
-        ).tocsr()
-        coupling, point_gradient = (shared.T @ points).tocsr(), points.T @ weighted
-        eliminated = coupling @ inverse
-        normal = (shared.T @ shared).toarray() - (eliminated @ coupling.T).toarray()
-        gradient = shared.T @ weighted + _GAUGE_PRIOR * state.moved - eliminated @ point_gradient
+        normal, gradient, follow = state.linear.reduced(1 / (1 + state.squares), damping)
+        gradient += _GAUGE_PRIOR * state.moved
         change = np.zeros_like(gradient)
         change[free] = damped_step(normal[free, free], gradient[free], damping, _GAUGE_PRIOR)
-        trial = state.bundle.stepped(change, -inverse @ (point_gradient + coupling.T @ change))
-        return _State(trial, state.moved + change, *linearise(trial, seen, focal))
+        trial = state.bundle.stepped(change, follow(change))
+        return _State(trial, state.moved + change, linearise(trial, seen, focal))
 
-    start = _State(bundle, 0.0, *linearise(bundle, seen, focal))
+    start = _State(bundle, 0.0, linearise(bundle, seen, focal))
     end = minimise(start, lambda state: np.log1p(state.squares).sum(), step, _STEPS, 1e-5)
-    return end.bundle, float(np.mean(np.minimum(np.linalg.norm(end.residual, axis=1), 4)))
+    return end.bundle, float(np.minimum(_NOISE * np.sqrt(end.squares), 4).mean())
 
 
 @dataclass(frozen=True)
 class _State:
     bundle: Bundle
     moved: np.ndarray | float  # the sum of the steps so far
-    residual: np.ndarray
-    by_shared: sparse.csr_array
-    by_points: sparse.csr_array
+    linear: Linearised
 
     @property
     def squares(self) -> np.ndarray:
-        return (self.residual**2).sum(1) / _NOISE**2
+        return (self.linear.residual**2).sum(1) / _NOISE**2
 
 
-def linearise(
-    bundle: Bundle, seen: Observations, focal: float
-) -> tuple[np.ndarray, sparse.csr_array, sparse.csr_array]:
-    """The residuals [O, 2], and their derivatives by the two arguments of `Bundle.stepped`."""
+def linearise(bundle: Bundle, seen: Observations, focal: float) -> Linearised:
+    """The residuals, and their derivatives by the two arguments of `Bundle.stepped`."""
     views, parts = len(bundle.world_from_cameras), bundle.parts[seen.points]
     poses = world_from_parts(bundle.joints, views)
     world_from_part, cameras = poses[parts, seen.views], bundle.world_from_cameras[seen.views]
@@ -165,25 +157,27 @@ def linearise(
     by_local = np.dstack([by_slopes, -by_slopes @ slopes[..., None]]) * (focal / depth)[..., None]
     by_world = by_local @ cameras[:, :3, :3].transpose(0, 2, 1)
 
-    everything = np.arange(len(parts))
-    blocks = [(everything, 6 * seen.views, -twist_jacobians(offset, by_world))]
-    for columns, by_term in zip(bundle.lens_of[seen.views].T, by_lens, strict=True):
-        rows = np.flatnonzero(columns >= 0)
-        blocks.append((rows, 6 * views + columns[rows], focal * by_term[rows, :, None]))
+    columns = [6 * seen.views[:, None] + np.arange(6)]
+    derivatives = [-twist_jacobians(offset, by_world)]
+    for lens, by_term in zip(bundle.lens_of[seen.views].T, by_lens, strict=True):
+        if (lens >= 0).any():
+            columns.append(np.where(lens >= 0, 6 * views + lens, -1)[:, None])
+            derivatives.append(focal * by_term[..., None])
     for part, joint in enumerate(bundle.joints, 1):
-        rows = np.flatnonzero(carried_by(bundle.joints, part)[parts])
-        view, first = seen.views[rows], 6 * views + len(bundle.lenses) + (part - 1) * (6 + views)
-        in_parent = transform_each(np.linalg.inv(poses[joint.parent])[view], world[rows])
-        by_parent = by_world[rows] @ poses[joint.parent, view, :3, :3]
-        by_joint = twist_jacobians(in_parent, by_parent) @ joint.step_twists()[view]
-        blocks.append((rows, np.full(len(rows), first), by_joint[..., :6]))
-        blocks.append((rows, first + 6 + view, by_joint[..., 6:]))
-    count = 6 * views + len(bundle.lenses) + len(bundle.joints) * (6 + views)
-    by_points = [(everything, 3 * seen.points, by_world @ world_from_part[:, :3, :3])]
-    return (
+        first = 6 * views + len(bundle.lenses) + (part - 1) * (6 + views)
+        own = first + np.arange(7) + np.outer(seen.views, np.arange(7) == 6)
+        columns.append(np.where(carried_by(bundle.joints, part)[parts, None], own, -1))
+        in_parent = transform_each(np.linalg.inv(poses[joint.parent])[seen.views], world)
+        by_parent = by_world @ poses[joint.parent, seen.views, :3, :3]
+        derivatives.append(twist_jacobians(in_parent, by_parent) @ joint.step_twists()[seen.views])
+    return Linearised(
         focal * (zoom * bent + change[:, 3:] - _distort(seen.slopes, radial, is_fisheye)[0]),
-        _assemble(blocks, len(parts), count),
-        _assemble(by_points, len(parts), bundle.points.size),
+        np.concatenate(derivatives, 2),
+        np.hstack(columns),
+        6 * views + len(bundle.lenses) + len(bundle.joints) * (6 + views),
+        by_world @ world_from_part[:, :3, :3],
+        seen.points,
+        len(bundle.points),
     )
 
 
@@ -201,19 +195,3 @@ def _distort(
         :, None
     ]
     return g * bend * slopes, by_slopes, [g * t * slopes, g * t * t * slopes]
-
-
-def _assemble(
-    blocks: list[tuple[np.ndarray, np.ndarray, np.ndarray]], observations: int, columns: int
-) -> sparse.csr_array:
-    """Each block has its observations [K], their first columns [K], and values [K, 2, C]."""
-    entries = [
-        np.broadcast_arrays(
-            2 * rows[:, None, None] + np.arange(2)[:, None],
-            first[:, None, None] + np.arange(values.shape[2]),
-            values,
-        )
-        for rows, first, values in blocks
-    ]
-    row, column, value = (np.concatenate([entry[k].ravel() for entry in entries]) for k in range(3))
-    return sparse.csr_array((value, (row, column)), (2 * observations, columns))

@@ -104,10 +104,10 @@ def initialise(
         is_calibrated = bool(standing.cameras) and not standing.fits_loosely
         lens = standing.cameras[0] if is_calibrated else _usual_lens(footage)
         if footage.keys.is_one_clip and joints != 0:
-            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, lens)):
-                yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
+            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, tracked, lens)):
+                yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             if carried := follow_carried(tracked, lens, is_calibrated, joints, seed):
                 yield Initial(carried.trajectory, Solution.given([]), found, carried)
                 return  # any rigid solution would follow one part alone

@@ -1,7 +1,7 @@
 """Long point tracks, as rays from the cameras of the key frames."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -55,6 +55,19 @@ class Tracks:
         owners = np.repeat(np.arange(len(chosen)), counts)
         offsets = self.starts[chosen] - np.cumsum(counts) + counts
         return np.arange(len(owners)) + offsets[owners], owners
+
+    def selected(self, kept: np.ndarray) -> "Tracks":
+        """With the observations that are `kept` [O], less the tracks that become too short."""
+        owners = np.repeat(np.arange(len(self)), np.diff(self.starts))
+        lengths = np.bincount(owners[kept], minlength=len(self))
+        kept = kept & (lengths[owners] >= _LEAST_LENGTH)
+        starts = np.cumsum([0, *lengths[lengths >= _LEAST_LENGTH]])
+        return Tracks(starts, self.views[kept], self.directions[kept], self.centres, self.focal)
+
+    def in_views(self, views: np.ndarray) -> "Tracks":
+        """`views` are in order."""
+        some = self.selected(np.isin(self.views, views))
+        return replace(some, views=np.searchsorted(views, some.views), centres=self.centres[views])
 
     def direction_in(self, view: int, chosen: np.ndarray) -> np.ndarray:
         return self.directions[self.starts[chosen] + view - self.first[chosen]]

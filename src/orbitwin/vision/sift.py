@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from scipy.cluster.vq import kmeans2
 
+from orbitwin.geometry.points import rank_within
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime.threads import inlined, kernel
 
@@ -68,11 +69,9 @@ def _strong_and_spread(places: np.ndarray, strength: np.ndarray, count: int) -> 
 
     Busy distant trees would otherwise take every feature, and they say little about position.
     """
-    tile = np.floor(places * _TILES) @ [1, _TILES]
-    order = np.lexsort((-strength, tile))
-    rank = np.arange(len(order)) - np.searchsorted(tile[order], tile[order])
+    rank = rank_within(np.floor(places * _TILES) @ [1, _TILES], -strength)
     merit = np.sqrt(strength) * (1 + 4 * _centrality(places))
-    return order[np.argsort((rank + 1) / merit[order])[:count]]
+    return np.argsort((rank + 1) / merit)[:count]
 
 
 def _centrality(places: np.ndarray) -> np.ndarray:

@@ -16,9 +16,10 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint, world_from_parts
 from orbitwin.geometry.least_squares import damped_step
+from orbitwin.geometry.points import rank_within, shuffled
 from orbitwin.geometry.trajectory import move_joint
 from orbitwin.geometry.transforms import compose
-from orbitwin.motion.bundle import Bundle, Observations, adjusted, linearise
+from orbitwin.motion.bundle import Bundle, Observations, adjusted, held_lenses, linearise
 from orbitwin.motion.joints.growth import INLIER, NOISE, Span
 from orbitwin.motion.tracks import TrackedView, Tracks, in_space
 from orbitwin.motion.triangulation import fixed_joint, triangulate
@@ -97,15 +98,16 @@ class Reconstruction:
         seen = Observations(np.arange(len(chosen)), 0 * chosen, rays[:, :2] / rays[:, 2:])
         joints = [replace(joint, values=joint.values[[known]]) for joint in self.joints]
         camera = replace(self.lens, world_from_camera=self.root_from_cameras[known])
-        bundle = Bundle.of([camera], joints, self.points[chosen], self.parts[chosen], _held(1))
+        bundle = Bundle.of(
+            [camera], joints, self.points[chosen], self.parts[chosen], held_lenses(1)
+        )
         free = [*range(6), *range(12, 6 + 7 * len(joints), 7)]
         for noise in np.geomspace(150, NOISE, 16):  # graduated non-convexity
-            residual, jacobian, _ = linearise(bundle, seen, self.rays.focal)
-            squares = (residual**2).sum(1)
-            rows = jacobian.toarray()[:, free]
-            weighted = rows.T * np.repeat(weights / (1 + squares / noise**2) ** 2, 2)
-            step = np.zeros(jacobian.shape[1])
-            step[free] = damped_step(weighted @ rows, weighted @ residual.ravel(), 0, _PRIOR)
+            linear = linearise(bundle, seen, self.rays.focal)
+            squares = (linear.residual**2).sum(1)
+            normal, gradient = linear.normal_equations(weights / (1 + squares / noise**2) ** 2)
+            step = np.zeros(len(gradient))
+            step[free] = damped_step(normal[np.ix_(free, free)], gradient[free], 0, _PRIOR)
             bundle = bundle.stepped(step, 0 * bundle.points)
         if (squares < (3 * NOISE) ** 2).sum() < LEAST_TRACKS:
             return None
@@ -156,7 +158,10 @@ class Reconstruction:
             owners[within], self.rays.views[rows[within]] - views[0], rays[:, :2] / rays[:, 2:]
         )
         joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
-        cameras, lenses = self.cameras[slice(*self.span)], None if with_lens else _held(len(views))
+        cameras, lenses = (
+            self.cameras[slice(*self.span)],
+            None if with_lens else held_lenses(len(views)),
+        )
         start = Bundle.of(cameras, joints, self.points[chosen], self.parts[chosen], lenses)
         return adjusted(start, seen, self.rays.focal)[0]
 
@@ -166,10 +171,8 @@ class Reconstruction:
         rows, owners = self.rays.observations(usable)
         tracks = usable[owners]
         groups = self.rays.views[rows] * MAX_PARTS + self.parts[tracks]
-        # A large prime shuffles equals alike in all views.
-        order = np.lexsort((tracks * 7919 % 1009, -np.minimum(self.counts[tracks], 8), groups))
-        rank = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-        return np.unique(tracks[order[rank < count]])
+        ranks = rank_within(groups, -np.minimum(self.counts[tracks], 8), shuffled(tracks))
+        return np.unique(tracks[ranks < count])
 
     def _with_views(self, bundle: Bundle, views: Sequence[int] | np.ndarray) -> "Reconstruction":
         poses, joints = self.root_from_cameras.copy(), []
@@ -178,10 +181,6 @@ class Reconstruction:
             joints.append(replace(new, values=old.values.copy()))
             joints[-1].values[views] = new.values
         return replace(self, root_from_cameras=poses, joints=joints)
-
-
-def _held(views: int) -> np.ndarray:
-    return np.full((views, 5), -1)
 
 
 def start_at(rays: Tracks, lens: Camera, first: int) -> tuple[float, Reconstruction] | None:

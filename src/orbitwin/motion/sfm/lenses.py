@@ -10,6 +10,7 @@ import numpy as np
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import rank_within, shuffled
 from orbitwin.geometry.transforms import compose, transform_points, unit
 from orbitwin.motion.bundle import Bundle, Observations, adjusted
 from orbitwin.motion.sfm.problem import Solution
@@ -92,10 +93,8 @@ def _tie(solution: Solution, lenses: np.ndarray, term: str, units: np.ndarray | 
 
 def _sample(solution: Solution) -> Solution:
     points, views = solution.observations.T
-    # Those seen twice say little of a lens. A large prime shuffles the rest alike in all views.
-    order = np.lexsort((points * 7919 % 1009, np.bincount(points)[points] < 3, views))
-    rank = np.arange(len(order)) - np.searchsorted(views[order], views[order])
-    chosen = np.unique(points[order[rank < _SAMPLED]])
+    is_twice_seen = np.bincount(points)[points] < 3  # and so says little of a lens
+    chosen = np.unique(points[rank_within(views, is_twice_seen, shuffled(points)) < _SAMPLED])
     kept = np.isin(points, chosen)
     observations = np.column_stack([np.searchsorted(chosen, points[kept]), views[kept]])
     fewer = solution.points[chosen], observations, solution.pixels[kept]

@@ -1,10 +1,11 @@
-"""A carried object with a joint, too plain or thin to track: its poses from its silhouettes.
+"""A carried object with a joint, whose tracks alone do not give its poses: a rig that is fitted to
+its silhouettes and to what tracks there are.
 
 Each layout is followed through the clip. The best few are refined, and followed again, as they are
 and with their depths reversed.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import cv2
@@ -19,7 +20,9 @@ from orbitwin.motion.silhouettes.layouts import lay_out, stoutness
 from orbitwin.motion.silhouettes.masks import relabel
 from orbitwin.motion.silhouettes.outlines import Outlines
 from orbitwin.motion.silhouettes.parts import describe_parts
+from orbitwin.motion.silhouettes.reprojection import thin_out
 from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust, subdivide
+from orbitwin.motion.tracks import TrackedView, Tracks, in_space
 from orbitwin.runtime import progress
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground
@@ -31,12 +34,12 @@ _STOUTEST = 0.2  # the widest disc's radius, over the mask's length: a stout thi
 _BEAM, _FINALISTS = 4, 3
 _LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
-_JOINT_GAIN = 1.6  # times the cost, that the best rigid explanation must have
+_JOINT_GAIN = 1.0  # of its own cost, by which it must beat the best rigid explanation
 _LOST = 3.0  # times the usual view's cost
 
 
 def follow_silhouettes(
-    footage: Footage, found: Foreground, lens: Camera
+    footage: Footage, found: Foreground, tracked: Sequence[TrackedView], lens: Camera
 ) -> tuple[Carried, Foreground] | None:
     """Also gives better masks. None unless a slender object with a joint explains them."""
     small = lens.resized(min(_SIDE / lens.size.max(), 1))
@@ -48,7 +51,8 @@ def follow_silhouettes(
         for k in range(len(footage))
     )
     times = np.array([frame.time for frame in footage.keys.frames])
-    if not (fitted := fit_carried(masks, hands, images, small, times)):
+    rays = in_space(tracked, [replace(lens, world_from_camera=np.eye(4))] * len(tracked))[0]
+    if not (fitted := fit_carried(masks, hands, images, small, times, thin_out(rays))):
         return None
     rig, outlines, masks = fitted
     costs = rig.compare(outlines, 2 * NOISE).costs
@@ -66,43 +70,37 @@ def fit_carried(
     images: Iterable[np.ndarray],
     lens: Camera,
     times: np.ndarray,
+    tracks: Tracks | None = None,
 ) -> tuple[Rig, Outlines, np.ndarray] | None:
     """Also gives better masks, and their outlines."""
     if np.median([stoutness(mask) for mask in masks]) > _STOUTEST:
         return None
-    outlines = Outlines.of(masks, hands & ~masks, [lens] * len(masks))
-    starts, pictures = _rank_layouts(outlines, times), list(images)
-    # Following anew trades swing for tilt, which looks alike; so the best layout gets its own turn.
-    return _refine(_search(starts, outlines), masks, hands, pictures, lens, _BEAM) or _refine(
-        starts[0], masks, hands, pictures, lens, 0
-    )
 
+    def outline(masks: np.ndarray) -> Outlines:
+        return replace(Outlines.of(masks, hands & ~masks, [lens] * len(masks)), tracks=tracks)
 
-def _refine(
-    rig: Rig,
-    masks: np.ndarray,
-    hands: np.ndarray,
-    pictures: list[np.ndarray],
-    lens: Camera,
-    beam: int,
-) -> tuple[Rig, Outlines, np.ndarray] | None:
-    """With a `beam`, the rig is followed through the clip again in each round."""
+    outlines, pictures = outline(masks), list(images)
+    rig = _search(_rank_layouts(outlines, times), outlines)
     for steps in 25, 40, 80:
-        better = relabel(pictures, rig.masks(lens), masks, hands & ~masks)
-        outlines = Outlines.of(better, hands & ~better, [lens] * len(masks))
-        again = [follow(rig, _best_view(rig, outlines), outlines.thinned(2), beam)] if beam else []
-        fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, *again))
+        outlines = outline(better := relabel(pictures, rig.masks(lens), masks, hands & ~masks))
+        again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
+        fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, again))
         rig = min(fits, key=lambda fit: fit[1])[0]
         rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
-    (joint,), overlap = rig.joints, np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
-    swing = np.ptp(np.quantile(joint.values, [0.05, 0.95]))
-    rigid = rig.welded()
+    overlap = np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
+    is_sound = overlap >= _LEAST_OVERLAP and _needs_joint(rig, outlines)
+    return (rig, outlines, better) if is_sound else None
+
+
+def _needs_joint(rig: Rig, outlines: Outlines) -> bool:
+    (joint,), rigid = rig.joints, rig.welded()
+    if np.ptp(np.quantile(joint.values, [0.05, 0.95])) < _LEAST_SWING[joint.is_hinge]:
+        return False
     for _ in range(2):  # a rigid thing that is not flat can pass for a flat one with a joint
         rigid = adjust(subdivide(rigid, outlines, 2), outlines, 12, 2 * NOISE)[0]
-    gain = rigid.cost(outlines, 2 * NOISE) / rig.cost(outlines, 2 * NOISE)
-    if overlap < _LEAST_OVERLAP or swing < _LEAST_SWING[joint.is_hinge] or gain < _JOINT_GAIN:
-        return None
-    return rig, outlines, better
+    # Tracks that fit neither say nothing, so only the outlines' cost sets the scale.
+    gain = rigid.cost(outlines, 2 * NOISE) - rig.cost(outlines, 2 * NOISE)
+    return bool(gain > _JOINT_GAIN * rig.compare(outlines, 2 * NOISE).costs.sum())
 
 
 def _rank_layouts(outlines: Outlines, times: np.ndarray) -> list[Rig]:

@@ -22,6 +22,7 @@ from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
 _VIEWS, _HINGES = 3, 3  # that are tried; in each
 _LEAST_PART = 0.3  # of the mask
 _PIVOTS = 150
+_COPIES = 3  # of the view, the fewest that a rig is fitted to
 _HUB = 0.035  # lengths: so near a joint, the mask belongs to both parts
 
 
@@ -35,15 +36,9 @@ def lay_out(outlines: Outlines, times: np.ndarray) -> Iterator[tuple[int, Rig]]:
         pixels = 2 * np.argwhere(mask.T[::2, ::2]) + 0.5
         length = 2 * cv2.minEnclosingCircle(pixels.astype(np.float32))[1]
         for pivot, along, sides in [*_hinges(mask, pixels, length), _slider(pixels)]:
-            window = outlines.window(view)
-            rig, same = (
-                _flat_rig(mask, pixels, length, window, pivot, along, sides, times),
-                np.full(3, view),
-            )
-            alone = replace(rig.in_views(same), times=np.arange(3.0), is_carried=False)
-            shape = adjust(alone, outlines.in_views(same), 8, 2 * NOISE)[0].shape
-            shape.vectors[..., 2], shape.vectors[:, 1] = 0, rig.shape.vectors[:, 1]
-            yield view, replace(rig, shape=shape)
+            rig = _flat_rig(mask, pixels, length, outlines.window(view), pivot, along, sides)
+            rig = adjust(rig, outlines.in_views(np.full(_COPIES, view)), 8, 2 * NOISE)[0]
+            yield view, replace(rig.in_views(np.zeros(len(times), int)), times=times)
 
 
 def stoutness(mask: np.ndarray) -> float:
@@ -107,7 +102,6 @@ def _flat_rig(
     pivot: np.ndarray,
     along: np.ndarray | None,
     sides: np.ndarray,
-    times: np.ndarray,
 ) -> Rig:
     """In the plane z = 0, which is square to the ray through the pivot."""
     ray, distance = window.directions(pivot[None])[0], window.focal[0] / length
@@ -127,6 +121,6 @@ def _flat_rig(
     axis = (
         np.array([0.0, 0, 1]) if along is None else unit(np.append(along, 0) @ rotation * (1, 1, 0))
     )
-    joint = Joint(along is None, axis, np.zeros(3), np.zeros(len(times)))
-    poses = np.tile(compose(rotation, distance * ray), (len(times), 1, 1))
-    return Rig(shapes[0] + shapes[1], [joint], poses, times, True)
+    joint = Joint(along is None, axis, np.zeros(3), np.zeros(_COPIES))
+    poses = np.tile(compose(rotation, distance * ray), (_COPIES, 1, 1))
+    return Rig(shapes[0] + shapes[1], [joint], poses, np.arange(float(_COPIES)), True)

@@ -15,6 +15,7 @@ from scipy import ndimage
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import unit
 from orbitwin.motion.silhouettes.primitives import SHAPE, Primitives
+from orbitwin.motion.tracks import Tracks
 from orbitwin.runtime.threads import kernel
 from orbitwin.vision import pictures
 
@@ -46,6 +47,7 @@ class Outlines:
     distances: np.ndarray  # [V, SIDE, SIDE]: outside all that may be the object, signed
     masks: np.ndarray  # [V, SIDE, SIDE]
     spacing: float = _SPACING
+    tracks: Tracks | None = None  # within the masks, each ray in its camera's frame
 
     @staticmethod
     def of(
@@ -95,7 +97,8 @@ class Outlines:
 
     def in_views(self, views: np.ndarray) -> "Outlines":
         lenses, points, distances = self.lenses[views], self.points[views], self.distances[views]
-        return Outlines(lenses, points, distances, self.masks[views], self.spacing)
+        tracks = self.tracks.in_views(views) if self.tracks and all(np.diff(views) > 0) else None
+        return Outlines(lenses, points, distances, self.masks[views], self.spacing, tracks)
 
     def without_covered(self) -> "Outlines":
         points = self.points.copy()

@@ -14,10 +14,11 @@ from scipy.spatial.transform import Rotation
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
 from orbitwin.geometry.least_squares import damped_step
-from orbitwin.geometry.transforms import transform_each
+from orbitwin.geometry.transforms import cross_matrices, transform_each
 from orbitwin.motion.silhouettes.outlines import COVERED, Comparison, Outlines, draw
 from orbitwin.motion.silhouettes.primitives import SHAPE, Primitives
 from orbitwin.motion.silhouettes.priors import prior_rows
+from orbitwin.motion.silhouettes.reprojection import Reprojection
 from orbitwin.motion.viterbi import cheapest_path
 
 NOISE = 1.0  # pixels of a window: of a good mask's edge
@@ -88,7 +89,13 @@ class Rig:
         return np.array([draw(vectors, self.shape.roundness, lens) for vectors in placed])
 
     def cost(self, outlines: Outlines, noise: float = NOISE) -> float:
-        return float(self.compare(outlines, noise).costs.sum())
+        tracked = self.reproject(outlines, noise)
+        return float(self.compare(outlines, noise).costs.sum() + (tracked.cost if tracked else 0))
+
+    def reproject(self, outlines: Outlines, noise: float) -> Reprojection | None:
+        if not outlines.tracks:
+            return None
+        return Reprojection(outlines.tracks, self.camera_from_root, self.joints, noise)
 
     def moved(self, steps: np.ndarray) -> "Rig":
         """`steps` [V, 6 + J]: a turn about the root's origin and a shift, both along the camera's
@@ -113,16 +120,18 @@ class Rig:
         poses, count = self.camera_from_parts, len(self.joints)
         twists = np.zeros((*poses.shape[:2], 6, 6 + 7 * count))
         twists[..., :6] = np.eye(6)
-        twists[..., 3:, :3] = _hats(poses[0, :, :3, 3])
+        twists[..., 3:, :3] = cross_matrices(poses[0, :, :3, 3])
         for k, joint in enumerate(self.joints):
             rotations, steps = poses[joint.parent, :, :3, :3], joint.step_twists()
             turns = rotations @ steps[:, :3]
-            shifts = rotations @ steps[:, 3:] + _hats(poses[joint.parent, :, :3, 3]) @ turns
+            shifts = (
+                rotations @ steps[:, 3:] + cross_matrices(poses[joint.parent, :, :3, 3]) @ turns
+            )
             columns = [*range(6 + count + 6 * k, 12 + count + 6 * k), 6 + k]
             for part in np.flatnonzero(carried_by(self.joints, k + 1)):
                 twists[part][..., columns] = np.concatenate([turns, shifts], 1)
         twists = twists[self.shape.parts].swapaxes(0, 1)
-        hats = _hats(self.shape.placed(poses))
+        hats = cross_matrices(self.shape.placed(poses))
         jacobians = -hats.reshape(*hats.shape[:2], 12, 3) @ twists[:, :, :3]
         jacobians[:, :, :3] += twists[:, :, 3:]
         return jacobians
@@ -141,6 +150,9 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
     per_view = np.arange(len(free) * views).reshape(views, -1)
     places = np.hstack([per_view, np.tile(np.arange(per_view.size, motions), (views, 1))])
     blocks = motions + np.arange(SHAPE * len(rig.shape)).reshape(-1, SHAPE)
+    moving = np.append(
+        width * np.arange(views)[:, None] + free, width * views + np.arange(6 * count)
+    )
     smoothness = np.kron(jerks.T @ jerks, np.eye(len(free)))
 
     def evaluate(rig: Rig, change: np.ndarray | float = 0) -> tuple:
@@ -150,10 +162,11 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
         rows = prior_rows(rig.shape, rig.joints, rig.is_carried)
         priors = views / noise * rows.T @ rows
         cost = found.costs.sum() + path @ smoothness @ path + priors[-1, -1]
-        return cost, rig, found.grams, path, priors, change
+        cost += tracked.cost if (tracked := rig.reproject(outlines, noise)) else 0
+        return cost, rig, found.grams, path, priors, tracked, change
 
     def step(state: tuple) -> tuple:
-        _, rig, grams, path, priors, last = state
+        _, rig, grams, path, priors, tracked, last = state
         by_motion = rig.motion_jacobians()[..., 0 if rig.is_carried else 6 :]
         by_shape = np.tile(np.eye(SHAPE + 1), (*grams.shape[:2], 1, 1))
         rotations = rig.camera_from_parts[rig.shape.parts, :, :3, :3].swapaxes(0, 1)
@@ -174,6 +187,10 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
         gradient[blocks] = shapes[:, :SHAPE, SHAPE]
         normal[per_view.size :, per_view.size :] += priors[:-1, :-1]
         gradient[per_view.size :] += priors[:-1, -1]
+        if tracked:
+            by_tracks, slope = tracked.normal_equations()
+            normal[:motions, :motions] += by_tracks[np.ix_(moving, moving)]
+            gradient[:motions] += slope[moving]
         if rig.is_carried:  # the priors would shrink the object, and bring it nearer
             for gauge in per_view[:, 5], *blocks[:, :3].T:  # its distance, and its middle
                 normal[gauge[:, None], gauge] += 1e8
@@ -231,11 +248,3 @@ def subdivide(rig: Rig, outlines: Outlines, count: int) -> Rig:
 def _stiffness(views: int, noise: float) -> float:
     """The fewer the views, the more happens between two; and a wide loss charges less for all."""
     return JERK * (views / 60) ** 2 * NOISE / noise
-
-
-def _hats(vectors: np.ndarray) -> np.ndarray:
-    """[..., 3, 3]: the matrices of cross products with `vectors`."""
-    return (vectors @ _GENERATORS).reshape(*vectors.shape, 3)
-
-
-_GENERATORS = np.cross(np.eye(3)[:, None], np.eye(3)).swapaxes(1, 2).reshape(3, 9)
