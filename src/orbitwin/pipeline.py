@@ -22,6 +22,7 @@ from orbitwin.discovery.exclusions import exclude_clicked
 from orbitwin.discovery.located import locate
 from orbitwin.discovery.saliency import find_salient
 from orbitwin.discovery.segment import segment_object
+from orbitwin.geometry import orbit
 from orbitwin.motion.initialise import initialise, solve_standing
 from orbitwin.motion.joints.find import find_motion
 from orbitwin.motion.joints.outline import mask_scene, outline_parts
@@ -86,7 +87,7 @@ STAGES = (
 )
 # fmt: on
 # Rough CPU seconds, for the progress bar; any other stage takes about 1.
-_COSTS = {"sfm": 9, "cloud": 8, "segment": 9, "joints": 6, "depth": 9, "surface": 44, "texture": 7}
+_COSTS = {"sfm": 9, "cloud": 8, "segment": 9, "joints": 6, "depth": 9, "surface": 25, "texture": 7}
 _OPTIONS = "preset needs hints choices known marker_size segmenter seed device"
 
 
@@ -141,8 +142,9 @@ def run_stages(
         stage = waiting.pop(0)
         run(stage, stage.name if givens["stood_up"] is None else f"{stage.name}-moved")
         # The one step back: only now can it show that what the cameras watch does not stand still.
-        if stage.name == "joints" and products["joints"].root_moves:
+        if givens["stood_up"] is None and getattr(products[stage.name], "root_moves", False):
             waiting = list(dropwhile(lambda stage: stage.name != "cameras", STAGES))
-            givens["stood_up"] = products["discover"].up_in_world
+            found, cameras = products.get("discover"), products["cameras"].trajectory.cameras
+            givens["stood_up"] = found.up_in_world if found else orbit.gravity_up(cameras)
             for stage in waiting:
                 products.pop(stage.name, None)

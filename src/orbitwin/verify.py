@@ -20,6 +20,7 @@ from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.crops import Crops
 from orbitwin.vision import pictures
 from orbitwin.vision.masks import Mask
+from orbitwin.vision.stereo import LEAST_SPAN_DEG
 
 _SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
@@ -54,16 +55,19 @@ class Measures:
 
     @property
     def lacks_a_part(self) -> bool:
-        return self.has_joints and np.quantile(self.missing, 0.75) > _LOST_PART
+        return bool(np.quantile(self.missing, 0.75) > _LOST_PART)
 
     @property
     def lacks_depth(self) -> bool:
-        return self.span_deg < _OUTLINED_SPAN_DEG and self.stereo_agreement < _LEAST_AGREEMENT
+        is_confirmed = self.stereo_agreement >= _LEAST_AGREEMENT
+        return self.span_deg < (LEAST_SPAN_DEG if is_confirmed else _OUTLINED_SPAN_DEG)
 
     @property
     def fault(self) -> str:
         """Why the model is not to be trusted, if it is not."""
-        missing, excess = np.median(self.missing), np.median(self.excess)
+        # A few masks with far more than the model hold a plain table, or a part that moved.
+        usual = self.missing[self.missing < _LOST_PART + np.median(self.missing)]
+        missing, excess = np.median(usual), np.median(self.excess)
         # A wrong camera shifts the silhouette. A mask that only adds or drops something is SAM's.
         misfits = np.minimum(self.missing - missing, self.excess - excess) > _SHIFTED
         wrong = max(misfits.mean() * (not self.has_joints), self.lost_share)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.spatial import ConvexHull
 
 from orbitwin.discovery.planes import Plane, find_support, upright
-from orbitwin.discovery.saliency import grow, is_dense, need_points, tucked_under
+from orbitwin.discovery.saliency import WATCHED, grow, is_dense, need_points, tucked_under
 from orbitwin.discovery.segment import Segmentation
 from orbitwin.discovery.visual_hull import missing_points
 from orbitwin.geometry import orbit
@@ -23,7 +23,6 @@ from orbitwin.vision.fusion import Cloud
 
 _DENSE, _LOW = 1.8, 3.0  # voxels
 _SURE, _POSSIBLE = 0.7, 0.3  # shares of the masks that hold a point
-_LEAST_ATTENTION = 0.4  # of its most watched point
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ def discover(
     points, votes = cloud.points[kept].astype(float), segmentation.votes[kept]
     seeds, free = segmentation.seeds[kept] & (votes > _SURE), votes > _POSSIBLE
     need_points(seeds.sum())
-    if not is_picked and orbit.attention(points[seeds], cameras).max() < _LEAST_ATTENTION:
+    if not is_picked and orbit.attention(points[seeds], cameras).max() < WATCHED:
         need_points(0)
     support = find_support(points, seeds, cameras, voxel, np.random.default_rng(seed))
     if support:

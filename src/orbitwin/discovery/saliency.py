@@ -17,8 +17,9 @@ from orbitwin.geometry.points import clusters, farthest_points, neighbour_distan
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime.devices import torch_device
 from orbitwin.settings import SEGMENTERS
+from orbitwin.vision import pictures
 from orbitwin.vision.footage import Footage
-from orbitwin.vision.foreground import Foreground
+from orbitwin.vision.foreground import Foreground, salient_patches
 from orbitwin.vision.fusion import Cloud
 from orbitwin.vision.prompts import Prompts
 
@@ -26,12 +27,15 @@ LINK = 2.2  # voxels between points of one piece
 _HIDDEN_LINK = 0.12  # of the diagonal
 _CUT_POINTS = 6000
 _MIN_POINTS = 60
+WATCHED = 0.4  # the attention that some of an object's points have
+_LEAST_DEPTH = 0.5  # of the frame's share of pixels with a depth, on a thing that stands still
 
 
 @dataclass(frozen=True)
 class Saliency:
     weights: np.ndarray  # [N]: 0 off the object, and up to 1 where it is surely meant
     segmenter: str  # ncut, transformer or user
+    root_moves: bool = False  # what the frames show does not stand still, so no point is its own
 
 
 def find_salient(
@@ -77,7 +81,9 @@ def find_salient(
         )
         weights[kept] = seeds
         return Saliency(weights, name)
-    if segmenter == "ncut":
+    if (~on_plane).sum() < _MIN_POINTS:
+        salient = ~on_plane
+    elif segmenter == "ncut":
         salient = _cut(points, features, on_plane, attention, rng)
     else:
         from orbitwin.discovery.transformer import PointTransformer
@@ -85,9 +91,10 @@ def find_salient(
         network = PointTransformer.load(None if segmenter in SEGMENTERS else Path(segmenter))
         network.to(torch_device(footage.networks.device))
         salient = network.salient(cloud.points, cloud.features, cloud.summary, cloud.cameras)[kept]
-    weights[kept] = attention * _watched_clusters(
-        points, salient & ~on_plane, attention, cloud.voxel
-    )
+    salient &= ~on_plane
+    if (attention[salient] > WATCHED**3).sum() < _MIN_POINTS and _eludes_stereo(footage, cloud):
+        return Saliency(weights, name, root_moves=True)
+    weights[kept] = attention * _watched_clusters(points, salient, attention, cloud.voxel)
     return Saliency(weights / max(weights.max(), 1e-12), name)
 
 
@@ -130,6 +137,17 @@ def tucked_under(
     return tucked
 
 
+def _eludes_stereo(footage: Footage, cloud: Cloud) -> bool:
+    """Whether what stands out in the middle of the frames has no depth, unlike a bare floor."""
+    salient, shares = salient_patches([footage.describe(k).tokens for k in cloud.described]), []
+    for frame, patches in zip(cloud.described, salient, strict=True):
+        view = cloud.views[frame]
+        found = view.support > 1
+        shares.append([found[pictures.stretched(patches, view.depth_camera)].mean(), found.mean()])
+    on_it, anywhere = np.median(shares, 0)
+    return bool(on_it < _LEAST_DEPTH * anywhere)
+
+
 def _cut(
     points: np.ndarray,
     features: np.ndarray,
@@ -139,7 +157,6 @@ def _cut(
 ) -> np.ndarray:
     """The side of the cut that the cameras watch."""
     others, ground = np.flatnonzero(~on_plane), np.flatnonzero(on_plane)
-    need_points(len(others))
     share = min(len(ground), len(others), _CUT_POINTS // 2)
     sample = np.concatenate(
         [

@@ -40,6 +40,9 @@ class Joint:
             return np.concatenate([self.axis, _cross(self.pivot.tolist(), self.axis.tolist())])
         return np.concatenate([np.zeros(3), self.axis])
 
+    def in_views(self, views: np.ndarray | slice | list[int]) -> "Joint":
+        return replace(self, values=self.values[views])
+
     def stepped(self, step: np.ndarray) -> "Joint":
         """`step` [6 + V] is a turn of the axis, a shift of the pivot, and each value's change."""
         axis = cv2.Rodrigues(step[:3])[0] @ self.axis  # twenty times as quick as SciPy's

@@ -39,7 +39,7 @@ class Trajectory:
         return np.isin(np.arange(len(self.placed)), chosen)
 
     def in_views(self, views: np.ndarray) -> "Trajectory":
-        joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
+        joints = [joint.in_views(views) for joint in self.joints]
         cameras = [self.cameras[view] for view in views]
         return Trajectory(self.frames[views], cameras, joints, self.placed[views], self.stands)
 

@@ -125,8 +125,8 @@ class Report:
     def add_missing_part(self) -> None:
         self.is_partial = True
         self.warnings.append(
-            "The frames show more of the object than the model has: another part seems to move, "
-            "and could not be followed. A few stickers on it help."
+            "Many masks hold more than the model does: a plain stand, or a part that moves and "
+            "could not be followed. If a part is missing, a few stickers on it help."
         )
 
     def add_guessed_depth(self, span_deg: float) -> None:

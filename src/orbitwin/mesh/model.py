@@ -32,7 +32,7 @@ class Model:
 
     def in_views(self, views: list[int]) -> "Model":
         """With its joints at 0 in the first of them."""
-        joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
+        joints = [joint.in_views(views) for joint in self.joints]
         occluders = [self.occluders[view] for view in views]
         return Model(self.in_view(views[0]), starting_at_zero(joints), self.weights, occluders)
 

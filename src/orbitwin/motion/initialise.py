@@ -102,7 +102,9 @@ def initialise(
         for frame, mask in prompts.masks.items():
             found.objects[frame] = mask
         is_calibrated = bool(standing.cameras) and not standing.fits_loosely
-        lens = standing.cameras[0] if is_calibrated else _usual_lens(footage)
+        # What moves can pass for a zoom in some frames.
+        lenses = sorted(standing.cameras, key=lambda camera: camera.focal[0])
+        lens = lenses[len(lenses) // 2] if is_calibrated else _usual_lens(footage)
         if footage.keys.is_one_clip and joints != 0:
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)

@@ -16,6 +16,7 @@ from orbitwin.vision import patch_match, pictures
 _SOURCES = 4
 _CHECKED_VIEWS = 8
 _BEST_ANGLE_DEG = 13
+LEAST_SPAN_DEG = 25  # of all the views: about twice that, so that a depth can be confirmed
 _MAX_COST = 0.5
 _MAX_DISAGREEMENT = 1.25  # pixels of the picture that was matched
 

@@ -16,8 +16,8 @@ from orbitwin.motion.jumps import LIKELY_JUMP, SURE_JUMP, least_agreement
 from orbitwin.motion.silhouettes.standing import find_plain_parts
 from orbitwin.motion.tracks import track_object
 from orbitwin.vision.foreground import salient_patches
+from orbitwin.vision.stereo import LEAST_SPAN_DEG
 
-_LEAST_SPAN_DEG = 25  # twice stereo's usual baseline, so that a depth can be confirmed
 # That the object covers of the middle, and of what is salient.
 _LEAST_MIDDLE, _LEAST_MET = 0.12, 0.1
 
@@ -55,7 +55,7 @@ def _find_motion(
     if agreement < SURE_JUMP or (may_move and not is_picked and _is_elsewhere(located)):
         return replace(rigid, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
-    if span < _LEAST_SPAN_DEG:
+    if span < LEAST_SPAN_DEG:
         raise ScanError(
             f"The cameras span only {span:.0f} degrees round the object, so most of it was never "
             "seen. Walk all the way round it."

@@ -96,7 +96,7 @@ class Reconstruction:
         weights = np.minimum(self.counts[chosen] - 1.8, 4) ** 2
         rays = self.rays.direction_in(view, chosen)
         seen = Observations(np.arange(len(chosen)), 0 * chosen, rays[:, :2] / rays[:, 2:])
-        joints = [replace(joint, values=joint.values[[known]]) for joint in self.joints]
+        joints = [joint.in_views([known]) for joint in self.joints]
         camera = replace(self.lens, world_from_camera=self.root_from_cameras[known])
         bundle = Bundle.of(
             [camera], joints, self.points[chosen], self.parts[chosen], held_lenses(1)
@@ -157,7 +157,7 @@ class Reconstruction:
         seen = Observations(
             owners[within], self.rays.views[rows[within]] - views[0], rays[:, :2] / rays[:, 2:]
         )
-        joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
+        joints = [joint.in_views(views) for joint in self.joints]
         cameras, lenses = (
             self.cameras[slice(*self.span)],
             None if with_lens else held_lenses(len(views)),

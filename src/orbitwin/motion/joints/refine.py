@@ -31,7 +31,6 @@ from orbitwin.vision import pictures
 from orbitwin.vision.features import feature_maps
 
 _PROXY = FitSettings(130, (120,))
-_ROUNDS = 2  # a hinge that is moved outdates the proxy
 _LEAST_TRUSTED = 0.6
 
 
@@ -65,24 +64,14 @@ def refine_poses(
     for index, part in enumerate(moving, 1):
         sure[index] = sure[part.joint.parent] & (part.segments == 0)
     clouds = part_clouds(scene, crops, joints, sure, features) if is_tracked else clouds
-    moved: set[int] = set()  # the hinges that colours have moved from where outlines put them
-    for _ in range(_ROUNDS):
-        first = replace(scene, parts=Part.from_joints(joints, clouds, crops.chosen, sure[0]))
-        first = replace(first, ignore=_wherever_unsure(first, sure[:, crops.chosen]))
-        backdrop = Backdrop.of(first, np.random.default_rng(seed))
-        proxy = ProxyMesh.of(fit_surface(backdrop, _PROXY, seed, descend)[0])
-        comparison = Comparison.of(proxy, seen_vertices(proxy, first), backdrop)
-        for index in [k for k, joint in enumerate(joints) if joint.is_hinge and not is_tracked]:
-            if better := comparison.refine_axis(_in_views(joints, crops.chosen), index):
-                joints[index] = replace(better, values=joints[index].values)
-                moved.add(index)
-        for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
-            segments = np.arange(views) if index in moved else moving[index].segments
-            joints[index], doubt[index] = _compared(
-                comparison, joints, index, segments, index not in moved, crops.chosen
-            )
-        if not moved:
-            break
+    first = replace(scene, parts=Part.from_joints(joints, clouds, crops.chosen, sure[0]))
+    first = replace(first, ignore=_wherever_unsure(first, sure[:, crops.chosen]))
+    backdrop = Backdrop.of(first, np.random.default_rng(seed))
+    proxy = ProxyMesh.of(fit_surface(backdrop, _PROXY, seed, descend)[0])
+    comparison = Comparison.of(proxy, seen_vertices(proxy, first), backdrop)
+    for index in progress.track([*range(len(joints))] * min(len(joints), 2), "comparing"):
+        segments = moving[index].segments
+        joints[index], doubt[index] = _compared(comparison, joints, index, segments, crops.chosen)
     trusted = doubt.sum(0) == 0
     if trusted.mean() < _LEAST_TRUSTED:
         raise ScanError(
@@ -127,18 +116,13 @@ def _compared(
     joints: list[Joint],
     index: int,
     segments: np.ndarray,
-    is_sure: bool,
     chosen: np.ndarray,
 ) -> tuple[Joint, np.ndarray]:
     """Joint `index` as the `chosen` frames show it, and the frames that contradict it."""
-    joint, in_views = joints[index], _in_views(joints, chosen)
-    shifts, against = comparison.placed(in_views, index, segments[chosen], is_sure)
+    joint, in_views = joints[index], [own.in_views(chosen) for own in joints]
+    shifts, against = comparison.placed(in_views, index, segments[chosen])
     doubt = np.interp(np.arange(len(joint.values)), chosen, against) > 0.5
     return _shifted(joint, segments, chosen, shifts), doubt
-
-
-def _in_views(joints: list[Joint], views: np.ndarray) -> list[Joint]:
-    return [replace(joint, values=joint.values[views]) for joint in joints]
 
 
 def _wherever_unsure(scene: Scene, sure: np.ndarray) -> list[np.ndarray]:

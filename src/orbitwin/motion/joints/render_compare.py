@@ -8,15 +8,14 @@ A segment often shows the far side of a panel, whose thickness the proxy mesh on
 thickness would be made up for by a wrong shift, so the two are chosen together.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
 from scipy.spatial import KDTree
 
 from orbitwin.geometry.kinematics import Joint, carried_by, rotate, transform, world_from_parts
-from orbitwin.geometry.transforms import axes_around, transform_each, unit
+from orbitwin.geometry.transforms import transform_each
 from orbitwin.motion.viterbi import cheapest_path
 from orbitwin.runtime.threads import f32, in_parallel, kernel
 from orbitwin.sdf import neus
@@ -26,13 +25,10 @@ from orbitwin.sdf.rays import DEPTH_TRUST
 from orbitwin.vision.exposure import exposure_gain
 
 _SHIFTS = np.linspace(-1, 1, 321)
-_NEARBY = np.radians(np.linspace(-9, 9, 13))
 _REACH = 0.5, 1.6  # of the shifts: a slider's, a hinge's
 # Costs are in units of what the part typically explains in a view.
 _JUMP_COST = 0.5  # of a change of speed
 _RANGE_COST = 1.0  # of leaving the range that was tracked
-_SILHOUETTE_COST = 0.5  # of leaving the value that the silhouettes gave
-_LEAST_MOVE = 0.02  # of an axis: colours place it no more exactly
 _POINTS = 3000  # vertices that stand for a part
 _DEPTH_NOISE = 1.5  # voxels
 _THICKNESSES = np.arange(0, 11, 1.5)  # voxels
@@ -82,25 +78,23 @@ class Comparison:
         )
 
     def placed(
-        self, joints: Sequence[Joint], index: int, segments: np.ndarray, is_sure: bool
+        self, joints: Sequence[Joint], index: int, segments: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """For each view, the shift of joint `index`, and whether the view then contradicts it."""
-        joint, main = joints[index], (segments == 0) & is_sure
-        shifts, known = _SHIFTS * _REACH[joint.is_hinge], main | (not is_sure)
-        score = self._scorer(joints, index, _THICKNESSES)
-        rows = score(joint, [np.zeros(1) if fixed else shifts for fixed in main])
+        joint, main = joints[index], segments == 0
+        shifts = _SHIFTS * _REACH[joint.is_hinge]
+        rows = self._score(joints, index, [np.zeros(1) if fixed else shifts for fixed in main])
         shape = 3, len(_THICKNESSES), len(shifts)
         costs, against, area = np.stack([np.broadcast_to(row, shape) for row in rows], 2)
         unshifted = len(shifts) // 2
         typical = max(
-            -np.median(costs[0, known, unshifted]), 0.1 * np.median(area[0, known, unshifted]), 1e-9
+            -np.median(costs[0, main, unshifted]), 0.1 * np.median(area[0, main, unshifted]), 1e-9
         )
         # Beyond the range that was tracked, a part could hide in its parent.
-        tried, tracked = joint.values[:, None] + shifts, joint.values[known]
+        tried, tracked = joint.values[:, None] + shifts, joint.values[main]
         beyond = np.abs(tried - np.clip(tried, tracked.min(), tracked.max())) / shifts[-1]
         costs = costs / typical + _RANGE_COST * beyond
         costs[:, main] = np.where(_SHIFTS == 0, 0, np.inf)
-        costs += _SILHOUETTE_COST * (not is_sure) * np.abs(_SHIFTS)
         views, is_open = np.arange(len(segments)), np.diff(segments) != 0
         paths = [_smoothest(table, joint.values / shifts[-1], is_open) for table in costs]
         best = np.argmin([cost[views, path].sum() for cost, path in zip(costs, paths, strict=True)])
@@ -108,29 +102,11 @@ class Comparison:
         against, area = (table[best, views, path] for table in (against, area))
         return shifts[path], against > _CONTRADICTED * np.maximum(area, 0.3 * np.median(area))
 
-    def refine_axis(self, joints: Sequence[Joint], index: int) -> Joint | None:
-        """The hinge whose axis, with the best nearby value in each view, costs least. None if that
-        is near the one given, since good outlines are more exact than colours."""
-        joint, score = joints[index], self._scorer(joints, index, np.zeros(1))
-        across, nearby = axes_around(joint.axis)[:, :2], [_NEARBY] * len(joint.values)
-
-        def moved(step: np.ndarray) -> Joint:
-            axis = unit(joint.axis + 3 * across @ step[:2])
-            return replace(joint, axis=axis, pivot=joint.pivot + across @ step[2:])
-
-        best = minimize(
-            lambda step: sum(row[0].min() for row in score(moved(step), nearby)),
-            np.zeros(4),
-            method="Nelder-Mead",
-            options={"initial_simplex": 0.02 * np.eye(5, 4), "maxfev": 80},
-        )
-        return moved(best.x) if np.linalg.norm(best.x) > _LEAST_MOVE else None
-
-    def _scorer(
-        self, joints: Sequence[Joint], index: int, thicknesses: np.ndarray
-    ) -> Callable[[Joint, Sequence[np.ndarray]], list[np.ndarray]]:
-        """Takes a joint in place of this one, and shifts for each view. Gives [3, T, S] for each:
-        the cost, the pixels against it, and all of the part's pixels."""
+    def _score(
+        self, joints: Sequence[Joint], index: int, shifts: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """For each view and its `shifts` of the joint, [3, T, S]: the cost, the pixels against it,
+        and all of the part's pixels."""
         proxy, views = self.proxy, self.backdrop.scene.views
         poses, moving = world_from_parts(joints, len(views)), carried_by(joints, index + 1)
         sample = np.flatnonzero(moving[proxy.parts])
@@ -138,29 +114,23 @@ class Comparison:
         sample = sample[::stride]
         guessed = np.linalg.norm(self.shell[sample] - proxy.vertices[sample], axis=1, keepdims=True)
 
-        def prepare(view: int) -> tuple[np.ndarray, np.ndarray]:
+        joint, walls = joints[index], (_THICKNESSES * proxy.voxel).astype(f32)
+        noise = f32(_DEPTH_NOISE * proxy.voxel)
+
+        def score(view: int) -> np.ndarray:
             others, gain = self._without(view, poses[:, view], moving)
             child_from_parts = np.linalg.inv(poses[index + 1, view]) @ poses[:, view]
             child_from_part = child_from_parts[proxy.parts[sample]]
             points = transform_each(child_from_part, self.shell[sample])
             areas = np.einsum("nij,nj->ni", child_from_part[:, :3, :3], proxy.areas[sample])
             table = np.hstack([points, stride * areas, proxy.colours[sample] * gain, guessed])
-            return table.astype(f32), others
-
-        prepared = list(in_parallel(prepare, range(len(views))))
-
-        noise, walls = f32(_DEPTH_NOISE * proxy.voxel), (thicknesses * proxy.voxel).astype(f32)
-
-        def score(joint: Joint, shifts: np.ndarray, view: int) -> np.ndarray:
-            (points, others), camera = prepared[view], views[view].depth_camera
-            trials = replace(joint, values=joint.values[view] + shifts).parent_from_child()
+            camera = views[view].depth_camera
+            trials = replace(joint, values=joint.values[view] + shifts[view]).parent_from_child()
             trials = camera.camera_from_world @ poses[joint.parent, view] @ trials
             lens = np.concatenate([camera.focal, camera.centre]).astype(f32)
-            return _score(points, trials.astype(f32), lens, others, noise, walls)
+            return _score(table.astype(f32), trials.astype(f32), lens, others, noise, walls)
 
-        return lambda joint, shifts: list(
-            in_parallel(lambda k: score(joint, shifts[k], k), range(len(views)))
-        )
+        return list(in_parallel(score, range(len(views))))
 
     def _without(
         self, index: int, poses: np.ndarray, hidden: np.ndarray
@@ -206,7 +176,7 @@ def _score(
     walls: np.ndarray,
 ) -> np.ndarray:
     """Each of the `points` (position, area vector, colour, guessed thickness) counts for the pixels
-    that it covers. Gives [3, T, S] for the `walls` and `poses`; see `Comparison._scorer`."""
+    that it covers. Gives [3, T, S] for the `walls` and `poses`; see `Comparison._score`."""
     sums = np.zeros((3, len(walls), len(poses)))
     for k in range(len(poses)):
         area = 0.0

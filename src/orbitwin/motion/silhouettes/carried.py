@@ -32,6 +32,7 @@ from orbitwin.vision.pictures import overlaps
 _SIDE = 960  # pixels of the masks
 _STOUTEST = 0.2  # the widest disc's radius, over the mask's length: a stout thing is not flat
 _BEAM, _FINALISTS = 4, 3
+_ROUNDS = (20, 1.0), (30, 0.2), (70, 0.03)  # steps; flatness, which yields once the poses are near
 _LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
 _JOINT_GAIN = 1.0  # of its own cost, by which it must beat the best rigid explanation
@@ -81,11 +82,11 @@ def fit_carried(
 
     outlines, pictures = outline(masks), list(images)
     rig = _search(_rank_layouts(outlines, times), outlines)
-    for steps in 25, 40, 80:
+    for steps, flatness in _ROUNDS:
         outlines = outline(better := relabel(pictures, rig.masks(lens), masks, hands & ~masks))
         again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
         fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, again))
-        rig = min(fits, key=lambda fit: fit[1])[0]
+        rig = replace(min(fits, key=lambda fit: fit[1])[0], flatness=flatness)
         rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
     overlap = np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
     is_sound = overlap >= _LEAST_OVERLAP and _needs_joint(rig, outlines)

@@ -123,4 +123,4 @@ def _flat_rig(
     )
     joint = Joint(along is None, axis, np.zeros(3), np.zeros(_COPIES))
     poses = np.tile(compose(rotation, distance * ray), (_COPIES, 1, 1))
-    return Rig(shapes[0] + shapes[1], [joint], poses, np.arange(float(_COPIES)), True)
+    return Rig(shapes[0] + shapes[1], [joint], poses, np.arange(float(_COPIES)), True, 1)

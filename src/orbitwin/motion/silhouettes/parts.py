@@ -6,7 +6,7 @@ import numpy as np
 
 from orbitwin.errors import ScanError
 from orbitwin.geometry.hull import share_outside
-from orbitwin.geometry.kinematics import MovingPart, starting_at_zero, world_from_parts
+from orbitwin.geometry.kinematics import MovingPart
 from orbitwin.geometry.points import group_means, voxel_groups
 from orbitwin.motion.joints.observe import FILM_AGAIN
 from orbitwin.motion.silhouettes.outlines import EDGE, Outlines
@@ -21,7 +21,7 @@ _NOTICED = 3.0  # a cost
 def describe_parts(rig: Rig, outlines: Outlines) -> tuple[np.ndarray, list[MovingPart]]:
     """The root's points, and the other parts. A primitive is only known to lie on the surface where
     it touches an outline, so those places are the points."""
-    rig = _at_usual_values(rig)
+    rig = rig.at_usual_values()
     found, parts = rig.compare(outlines), []
     is_touching = (np.abs(found.gaps) < 2 * NOISE) & (outlines.points[..., 3] == EDGE)
     contacts, owners = rig.back_project(outlines, found, is_touching)
@@ -56,11 +56,3 @@ def describe_parts(rig: Rig, outlines: Outlines) -> tuple[np.ndarray, list[Movin
 def _share_outside(points: np.ndarray, poses: np.ndarray, outlines: Outlines) -> np.ndarray:
     cameras = (outlines.window(k).moved(np.linalg.inv(pose)) for k, pose in enumerate(poses))
     return share_outside(points, zip(cameras, outlines.distances < 0, strict=True))
-
-
-def _at_usual_values(rig: Rig) -> Rig:
-    """With each joint's 0 there, a change of its axis leaves its part where most views show it."""
-    joints = [replace(j, values=np.append(np.median(j.values), j.values)) for j in rig.joints]
-    vectors = rig.shape.placed(world_from_parts(joints, len(rig.times) + 1)[:, :1])[0]
-    joints = [replace(joint, values=joint.values[1:]) for joint in starting_at_zero(joints)]
-    return replace(rig, shape=replace(rig.shape, vectors=vectors), joints=joints)

@@ -21,8 +21,9 @@ _SLACK, _TOUCHING = 0.015, 200  # lengths beside a part; its points that are tri
 _FLATNESS = 1500 * np.array([0, 0, 1, 1, 1, 0.1, 0, 0, 1, 0, 0, 1])
 
 
-def prior_rows(shape: Primitives, joints: Sequence[Joint], is_flat: bool) -> np.ndarray:
-    """[R, 6 J + SHAPE N + 1]: derivatives by the joints and the primitives, then the residual."""
+def prior_rows(shape: Primitives, joints: Sequence[Joint], flat: float) -> np.ndarray:
+    """[R, 6 J + SHAPE N + 1]: derivatives by the joints and the primitives, then the residual.
+    `flat` is the weight of flatness, from 0 to 1."""
     first, vectors, rows = 6 * len(joints), shape.vectors.reshape(-1, 12), []
     places = first + SHAPE * np.arange(len(shape))[:, None] + np.arange(12)
 
@@ -31,7 +32,8 @@ def prior_rows(shape: Primitives, joints: Sequence[Joint], is_flat: bool) -> np.
         for columns, derivatives in (*blocks, ([-1], residual.reshape(-1, 1))):
             rows[-1][:, columns] = np.sqrt(np.reshape(cost, (-1, 1))) * derivatives
 
-    shrinking, flatness = _SHRINKING * (np.arange(12) >= 3), _FLATNESS * is_flat
+    shrinking, flatness = _SHRINKING * (np.arange(12) >= 3), _FLATNESS * flat
+    flatness[5] = _FLATNESS[5] * (flat > 0)
     rest = np.eye(12)[5] * np.median(vectors[:, 5]) * flatness[5] / (flatness[5] + _SHRINKING)
     add(
         np.tile(shrinking + flatness, len(shape)),
@@ -40,7 +42,7 @@ def prior_rows(shape: Primitives, joints: Sequence[Joint], is_flat: bool) -> np.
     )
     points = shape.points(_TOUCHING, np.random.default_rng(0))
     for k, joint in enumerate(joints):
-        if is_flat and not joint.is_hinge:
+        if flat and not joint.is_hinge:
             continue
         turn, axis, across = 6 * k + np.arange(3), joint.axis, axes_around(joint.axis).T[:2]
         add(flatness[2], axis[:2], (turn, np.cross(axis, np.eye(3)[:2])))

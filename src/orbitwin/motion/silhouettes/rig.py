@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.kinematics import Joint, carried_by, world_from_parts
+from orbitwin.geometry.kinematics import Joint, carried_by, starting_at_zero, world_from_parts
 from orbitwin.geometry.least_squares import damped_step
 from orbitwin.geometry.transforms import cross_matrices, transform_each
 from orbitwin.motion.silhouettes.outlines import COVERED, Comparison, Outlines, draw
@@ -23,7 +23,7 @@ from orbitwin.motion.viterbi import cheapest_path
 
 NOISE = 1.0  # pixels of a window: of a good mask's edge
 JERK = 300.0  # the cost of a change of speed by a radian or a length a view, among 60
-_FLOOR = 30.0  # holds what no outline shows
+_FLOOR, _ROUNDNESS_FLOOR, _HELD = 30.0, 300.0, 1e8  # hold what no outline shows; a fixed parameter
 # Reweighting and fixed correspondences make a step too short, most of all along a flat valley.
 _MOMENTUM, _SETBACK = 0.75, 1.01  # it is lost where the cost rises so many times
 _PIECE = 0.05  # lengths: the radius of a new primitive
@@ -37,13 +37,14 @@ class Rig:
     camera_from_root: np.ndarray  # [V, 4, 4]
     times: np.ndarray  # [V]
     is_carried: bool  # else the poses are known
+    flatness: float = 0  # the weight of the prior that it is flat, from 0 to 1
 
     @cached_property
     def camera_from_parts(self) -> np.ndarray:
         return self.camera_from_root @ world_from_parts(self.joints, len(self.times))
 
     def in_views(self, views: np.ndarray) -> "Rig":
-        joints = [replace(joint, values=joint.values[views]) for joint in self.joints]
+        joints = [joint.in_views(views) for joint in self.joints]
         poses, times = self.camera_from_root[views], self.times[views]
         return replace(self, joints=joints, camera_from_root=poses, times=times)
 
@@ -51,6 +52,13 @@ class Rig:
         joints = list(self.joints)
         joints[index] = replace(joints[index], values=values)
         return replace(self, joints=joints)
+
+    def at_usual_values(self) -> "Rig":
+        """With each joint's 0 there, a new axis leaves its part where most views show it."""
+        joints = [replace(j, values=np.append(np.median(j.values), j.values)) for j in self.joints]
+        vectors = self.shape.placed(world_from_parts(joints, len(self.times) + 1)[:, :1])[0]
+        joints = [joint.in_views(slice(1, None)) for joint in starting_at_zero(joints)]
+        return replace(self, shape=replace(self.shape, vectors=vectors), joints=joints)
 
     def welded(self) -> "Rig":
         """With the last part fixed to its parent, at its usual value."""
@@ -159,7 +167,7 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
         found, later = rig.compare(outlines, noise, True), np.arange(1, views)
         speeds = rig.in_views(later).since(rig.in_views(later - 1))[:, free]
         path = np.vstack([np.zeros(len(free)), speeds.cumsum(0)]).ravel()
-        rows = prior_rows(rig.shape, rig.joints, rig.is_carried)
+        rows = prior_rows(rig.shape, rig.joints, rig.flatness)
         priors = views / noise * rows.T @ rows
         cost = found.costs.sum() + path @ smoothness @ path + priors[-1, -1]
         cost += tracked.cost if (tracked := rig.reproject(outlines, noise)) else 0
@@ -193,10 +201,12 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
             gradient[:motions] += slope[moving]
         if rig.is_carried:  # the priors would shrink the object, and bring it nearer
             for gauge in per_view[:, 5], *blocks[:, :3].T:  # its distance, and its middle
-                normal[gauge[:, None], gauge] += 1e8
+                normal[gauge[:, None], gauge] += _HELD
         floor = np.full(len(gradient), _FLOOR)
         floor[per_view.size :] *= 10 * views / noise**2
-        floor[blocks[:, 12]] = _FLOOR
+        # A roundness that presses against its bound is held, or the rest would count on its step.
+        is_bound = rig.shape.roundness == (gradient[blocks[:, 12]] < 0)
+        floor[blocks[:, 12]] = np.where(is_bound, _HELD, _ROUNDNESS_FLOOR)
         change = damped_step(normal, gradient, 1e-5, floor)
         change += _MOMENTUM * last
         moves = np.zeros((views, width))

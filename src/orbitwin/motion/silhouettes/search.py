@@ -22,6 +22,7 @@ _SEARCH_VIEWS = 20
 _SURVIVORS = 120, 20, 5  # hypotheses in each heat
 _SAME_PLACE = 0.15  # lengths
 _MOST_JOINTS = 4
+_CLOSE = 1.4  # times the best rival's cost
 _LEAST_GAIN = 0.1, 0.2  # of a joint: for each point of the outlines, and as a share of the cost
 
 
@@ -40,12 +41,40 @@ def add_joints(rig: Rig, outlines: Outlines, wanted: int | None, rng: np.random.
         before = min(before, adjust(rivals[0].welded(), bare, 12, 2 * NOISE)[0].cost(bare, _WIDE))
         if before - rivals[0].cost(bare, _WIDE) < max(least, _LEAST_GAIN[1] * before):
             break
-        grown = (_polish(subdivide(own, outlines, 3), outlines) for own in rivals[:2])
-        fits = [adjust(subdivide(own, outlines, 1), outlines, 16, 2 * NOISE) for own in grown]
-        rig = min(fits, key=lambda fit: fit[1])[0]
-    for _ in range(3 if rig.joints else 0):
-        rig = adjust(subdivide(rig, outlines, 4), outlines, 12)[0]
+        # With few primitives, a wrong joint can fit as well as the right one.
+        close = [
+            own
+            for own in rivals[:2]
+            if own.cost(outlines, _WIDE) < _CLOSE * rivals[0].cost(outlines, _WIDE)
+        ]
+        rig = min((_grow(own, outlines) for own in close), key=lambda fit: fit[1])[0]
+    for index in range(len(rig.joints) - 1):  # they were fitted without the later parts
+        rig = _try_square(rig, index, outlines)[0]
     return adjust(rig, outlines, 40 if rig.joints else 0)[0]
+
+
+def _grow(rig: Rig, outlines: Outlines) -> tuple[Rig, float]:
+    """With the primitives that its last part needs."""
+    rig = _polish(subdivide(rig, outlines, 3), outlines)
+    rig = _try_square(subdivide(rig, outlines, 1), -1, outlines)[0]
+    for _ in range(3):
+        rig = adjust(subdivide(rig, outlines, 4), outlines, 12, 2 * NOISE)[0]
+    return _try_square(rig, -1, outlines)
+
+
+def _try_square(rig: Rig, index: int, outlines: Outlines) -> tuple[Rig, float]:
+    """Outlines change little with an axis's tilt, so the fit creeps towards it. Made things mostly
+    move about their main directions, and a second start from the nearest may end lower."""
+    rig = rig.at_usual_values()
+    joints, joint = list(rig.joints), rig.joints[index]
+    points = rig.shape.points(200, np.random.default_rng(0))
+    offsets = points[rig.shape.parts == index % len(joints) + 1].reshape(-1, 3) - joint.pivot
+    touching = np.argsort(np.linalg.norm(np.cross(offsets, joint.axis), axis=1))[:20]
+    pivot = joint.pivot + joint.axis * (offsets[touching].mean(0) @ joint.axis)
+    axis = unit(joint.axis * (np.abs(joint.axis) == np.abs(joint.axis).max()))
+    joints[index] = replace(joint, axis=axis, pivot=pivot)
+    fits = (adjust(own, outlines, 25, 2 * NOISE) for own in (rig, replace(rig, joints=joints)))
+    return min(fits, key=lambda fit: fit[1])
 
 
 def _polish(rig: Rig, outlines: Outlines) -> Rig:
