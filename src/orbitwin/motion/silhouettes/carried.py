@@ -32,10 +32,11 @@ from orbitwin.vision.pictures import overlaps
 _SIDE = 960  # pixels of the masks
 _STOUTEST = 0.2  # the widest disc's radius, over the mask's length: a stout thing is not flat
 _BEAM, _FINALISTS = 4, 3
+_RANKED_VIEWS = 28  # at least, that each layout is followed through
 _ROUNDS = (20, 1.0), (30, 0.2), (70, 0.03)  # steps; flatness, which yields once the poses are near
 _LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
-_JOINT_GAIN = 1.0  # of its own cost, by which it must beat the best rigid explanation
+_JOINT_GAIN = 0.45  # of its own cost, by which it must beat the best rigid explanation
 _LOST = 3.0  # times the usual view's cost
 
 
@@ -81,16 +82,22 @@ def fit_carried(
         return replace(Outlines.of(masks, hands & ~masks, [lens] * len(masks)), tracks=tracks)
 
     outlines, pictures = outline(masks), list(images)
-    rig = _search(_rank_layouts(outlines, times), outlines)
+    if not (starts := _rank_layouts(outlines, times)):
+        return None
+    rig = _search(starts, outlines)
+    given = outlines, masks
     for steps, flatness in _ROUNDS:
-        outlines = outline(better := relabel(pictures, rig.masks(lens), masks, hands & ~masks))
+        relabelled = relabel(pictures, rig.masks(lens), masks, hands & ~masks)
+        both = given, (outline(relabelled), relabelled)
+        outlines, better = both[np.argmin([rig.cost(own, 2 * NOISE) for own, _ in both])]
         again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
         fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, again))
         rig = replace(min(fits, key=lambda fit: fit[1])[0], flatness=flatness)
         rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
+        if flatness == 1 and not _needs_joint(rig, outlines):
+            return None
     overlap = np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
-    is_sound = overlap >= _LEAST_OVERLAP and _needs_joint(rig, outlines)
-    return (rig, outlines, better) if is_sound else None
+    return (rig, outlines, better) if overlap >= _LEAST_OVERLAP else None
 
 
 def _needs_joint(rig: Rig, outlines: Outlines) -> bool:
@@ -105,17 +112,21 @@ def _needs_joint(rig: Rig, outlines: Outlines) -> bool:
 
 
 def _rank_layouts(outlines: Outlines, times: np.ndarray) -> list[Rig]:
-    coarse = outlines.thinned(2)
+    stride = max(len(times) // _RANKED_VIEWS, 1)
+    coarse = outlines.in_views(np.arange(0, len(times), stride)).thinned(2)
     tried = [
         adjust(follow(rig, first, coarse, 1), coarse, 8, 3 * NOISE)
-        for first, rig in progress.track(list(lay_out(outlines, times)), "trying joints")
+        for first, rig in progress.track(list(lay_out(coarse, times[::stride])), "trying joints")
     ]
-    return [rig for rig, _ in sorted(tried, key=lambda fit: fit[1])]
+    tried.sort(key=lambda fit: fit[1])
+    return [replace(rig.in_views(np.arange(len(times)) // stride), times=times) for rig, _ in tried]
 
 
 def _search(starts: list[Rig], outlines: Outlines) -> Rig:
     coarse = outlines.thinned(2)
-    rivals = [each for rig in starts[:_FINALISTS] for each in (rig, _mirrored(rig))]
+    other = [rig for rig in starts if rig.joints[0].kind != starts[0].joints[0].kind]
+    finalists = [*starts[: _FINALISTS - 1], *other[:1]]  # a wrong kind can make a good start
+    rivals = [each for rig in finalists for each in (rig, _mirrored(rig))]
     for count in progress.track([2, 1], "following the parts"):
         again = [follow(rig, _best_view(rig, coarse), coarse, _BEAM) for rig in rivals]
         fits = [adjust(rig, coarse, 12, 2 * NOISE) for rig in (rivals[0], *again)]

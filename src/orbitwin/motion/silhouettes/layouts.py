@@ -1,11 +1,12 @@
 """First guesses at a carried object with a joint, each from one view that shows much of it.
 
-The object is taken to be flat and face on there. Straight cuts share it out: two that cross at a
-hinge, as in scissors or tongs, or one across a slider.
+The object is taken to be flat, and face on there or tilted one of several ways. Straight cuts
+share it out: two that cross at a hinge, as in scissors or tongs, or one across a slider.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 import cv2
 import numpy as np
@@ -22,23 +23,30 @@ from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
 _VIEWS, _HINGES = 3, 3  # that are tried; in each
 _LEAST_PART = 0.3  # of the mask
 _PIVOTS = 150
+# A shape that is taken for face on, and is not, is too skewed to be followed.
+_TILTS = np.radians(50) * np.exp(2j * np.pi * np.arange(8) / 8)
+_LEAST_PX = 100
+_SLICES = 32  # across a mask's length
 _COPIES = 3  # of the view, the fewest that a rig is fitted to
 _HUB = 0.035  # lengths: so near a joint, the mask belongs to both parts
 
 
 def lay_out(outlines: Outlines, times: np.ndarray) -> Iterator[tuple[int, Rig]]:
     """Views, each with a rig that fits it."""
-    merits = np.array([_merit(mask) for mask in outlines.masks])
-    for _ in range(_VIEWS):
-        view = int(merits.argmax())
-        merits[np.abs(np.arange(len(merits)) - view) < len(merits) / 8] = 0
-        mask = outlines.masks[view]
-        pixels = 2 * np.argwhere(mask.T[::2, ::2]) + 0.5
-        length = 2 * cv2.minEnclosingCircle(pixels.astype(np.float32))[1]
-        for pivot, along, sides in [*_hinges(mask, pixels, length), _slider(pixels)]:
-            rig = _flat_rig(mask, pixels, length, outlines.window(view), pivot, along, sides)
-            rig = adjust(rig, outlines.in_views(np.full(_COPIES, view)), 8, 2 * NOISE)[0]
-            yield view, replace(rig.in_views(np.zeros(len(times), int)), times=times)
+    for merit, find_cuts in (_merit, _hinges), (lambda mask: _waist(mask)[0], _sliders):
+        merits = np.array(
+            [merit(mask) if mask.sum() > _LEAST_PX else -1 for mask in outlines.masks]
+        )
+        for _ in range(_VIEWS):
+            if merits[view := int(merits.argmax())] < 0:
+                break
+            merits[np.abs(np.arange(len(merits)) - view) < len(merits) / 8] = -1
+            mask, copies = outlines.masks[view], outlines.in_views(np.full(_COPIES, view))
+            cuts = find_cuts(mask)
+            for cut, tilt in [*product(cuts, [0j]), *product(cuts[:1], _TILTS)]:
+                rig = _flat_rig(mask, outlines.window(view), *cut, tilt)
+                rig = adjust(rig, copies, 8, 2 * NOISE)[0]
+                yield view, replace(rig.in_views(np.zeros(len(times), int)), times=times)
 
 
 def stoutness(mask: np.ndarray) -> float:
@@ -52,16 +60,21 @@ def stoutness(mask: np.ndarray) -> float:
 
 def _merit(mask: np.ndarray) -> float:
     """High if it is spread out, in one piece, and has no clutter to make it stout."""
-    if mask.sum() < 100:
-        return 0
     pieces = ndimage.label(ndimage.maximum_filter(mask, 5))[0]
     whole = np.bincount(pieces[mask]).max() / mask.sum()
     narrow, wide = np.linalg.eigvalsh(np.cov(np.argwhere(mask).T))
     return float(np.sqrt(narrow / wide) * whole**8 / stoutness(mask) ** 1.5)
 
 
-def _hinges(mask: np.ndarray, pixels: np.ndarray, length: float) -> list[tuple]:
+def _sample(mask: np.ndarray) -> tuple[np.ndarray, float]:
+    """Some of its pixels, and its length."""
+    pixels = 2 * np.argwhere(mask.T[::2, ::2]) + 0.5
+    return pixels, 2 * cv2.minEnclosingCircle(pixels.astype(np.float32))[1]
+
+
+def _hinges(mask: np.ndarray) -> list[tuple]:
     """Those whose lines cut least of the mask for the hub's size, and share it out fairly."""
+    pixels, length = _sample(mask)
     room = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5)
     ridge = np.argwhere((mask & (room > ndimage.maximum_filter(room, 3) - 0.6)).T)
     ridge = ridge[farthest_points(np.pad(ridge, ((0, 0), (0, 1))), _PIVOTS)]
@@ -83,31 +96,47 @@ def _hinges(mask: np.ndarray, pixels: np.ndarray, length: float) -> list[tuple]:
     return chosen
 
 
-def _slider(pixels: np.ndarray) -> tuple:
-    """Along the mask, and cut where that is narrowest."""
+def _waist(mask: np.ndarray) -> tuple[float, np.ndarray, float]:
+    """How much narrower the mask gets than it is to both sides; its direction; and where."""
+    pixels = _sample(mask)[0]
     along = np.linalg.eigh(np.cov(pixels.T))[1][:, 1]
+    widths, edges = np.histogram(pixels @ along, _SLICES)
+    ahead, behind = np.maximum.accumulate(widths), np.maximum.accumulate(widths[::-1])[::-1]
+    # A stray piece has a deep waist too, so one near an end counts less.
+    share = np.cumsum(widths) / len(pixels)
+    dents = (np.minimum(ahead, behind) - widths + 1) / widths.max() * share * (1 - share)
+    return float(dents.max()), along, float(edges[dents.argmax() :][:2].mean())
+
+
+def _sliders(mask: np.ndarray) -> list[tuple]:
+    """Along the mask, and cut at its waist."""
+    pixels, (_, along, cut) = _sample(mask)[0], _waist(mask)
     places = pixels @ along
-    widths, edges = np.histogram(places, 12, tuple(np.quantile(places, [0.15, 0.85])))
-    cut = edges[widths.argmin() :][:2].mean()
-    along *= np.sign(cut - np.median(places)) or 1
+    along *= np.sign(cut - np.median(places)) or 1  # the smaller piece slides
     pivot = pixels[np.argsort(np.abs(places - cut))[:50]].mean(0)
-    return pivot, along, (pixels - pivot) @ along > 0
+    return [(pivot, along, (pixels - pivot) @ along > 0)]
 
 
 def _flat_rig(
     mask: np.ndarray,
-    pixels: np.ndarray,
-    length: float,
     window: Camera,
     pivot: np.ndarray,
     along: np.ndarray | None,
     sides: np.ndarray,
+    tilt: complex,
 ) -> Rig:
-    """In the plane z = 0, which is square to the ray through the pivot."""
+    """In the plane z = 0, which is square to the ray through the pivot, but for the `tilt`: a
+    rotation vector in the picture's plane."""
+    pixels, length = _sample(mask)
     ray, distance = window.directions(pivot[None])[0], window.focal[0] / length
-    rotation = axes_around(ray)
-    local = window.directions(pixels) @ rotation
-    points = distance * (local / local[:, 2:] - (0, 0, 1))
+    rotation = cv2.Rodrigues(np.array([tilt.real, tilt.imag, 0]))[0] @ axes_around(ray)
+    eye = -distance * ray @ rotation
+
+    def on_plane(pixels: np.ndarray) -> np.ndarray:
+        local = window.directions(pixels) @ rotation
+        return eye - eye[2] * local / np.maximum(local[:, 2:], 0.2)
+
+    points = on_plane(pixels)
     # The mean distance to a strip's edge is a quarter of its width.
     width = 4 * cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 3)[mask].mean()
     at_hub, shapes = np.linalg.norm(points, axis=1) < _HUB, []
@@ -118,9 +147,7 @@ def _flat_rig(
         )
         shape.vectors[:, 1] = 0, 0, 0.2 * width / length
         shapes.append(shape)
-    axis = (
-        np.array([0.0, 0, 1]) if along is None else unit(np.append(along, 0) @ rotation * (1, 1, 0))
-    )
+    axis = np.array([0.0, 0, 1]) if along is None else unit(on_plane((pivot + along)[None])[0])
     joint = Joint(along is None, axis, np.zeros(3), np.zeros(_COPIES))
     poses = np.tile(compose(rotation, distance * ray), (_COPIES, 1, 1))
     return Rig(shapes[0] + shapes[1], [joint], poses, np.arange(float(_COPIES)), True, 1)
