@@ -27,20 +27,28 @@ class Raster:
         return np.einsum("nk,nkc->nc", self.weights[covered], corners)
 
 
-def render(vertices: np.ndarray, faces: np.ndarray, camera: Camera) -> Raster:
-    return rasterise(*camera.project(vertices), faces, camera.shape)
+def render(
+    vertices: np.ndarray, faces: np.ndarray, camera: Camera, is_closed: bool = False
+) -> Raster:
+    return rasterise(*camera.project(vertices), faces, camera.shape, is_closed)
 
 
 def rasterise(
-    pixels: np.ndarray, depths: np.ndarray, faces: np.ndarray, shape: tuple[int, int]
+    pixels: np.ndarray,
+    depths: np.ndarray,
+    faces: np.ndarray,
+    shape: tuple[int, int],
+    is_closed: bool = False,
 ) -> Raster:
+    """Of a mesh that `is_closed`, the faces that turn away are hidden, and are not tried."""
     raster = Raster(
         np.full(shape, -1, np.int32),
         np.zeros((*shape, 3), np.float32),
         np.full(shape, np.inf, np.float32),
     )
     corners = np.stack([*pixels.T, depths], 1, dtype=np.float64)
-    _draw(corners, np.ascontiguousarray(faces, np.int32), raster.face, raster.weights, raster.depth)
+    faces = np.ascontiguousarray(faces, np.int32)
+    _draw(corners, faces, is_closed, raster.face, raster.weights, raster.depth)
     return raster
 
 
@@ -65,22 +73,40 @@ def splat(points: np.ndarray, camera: Camera, spacing: float) -> np.ndarray:
 
 @kernel
 def _draw(
-    corners: np.ndarray, faces: np.ndarray, face: np.ndarray, weights: np.ndarray, depth: np.ndarray
+    corners: np.ndarray,
+    faces: np.ndarray,
+    is_closed: bool,
+    face: np.ndarray,
+    weights: np.ndarray,
+    depth: np.ndarray,
 ) -> None:
+    # The first pixel at or past each corner. A fine mesh's triangles mostly hold no pixel's centre,
+    # and a pass without branches drops those.
+    firsts = np.empty((len(corners), 2), np.int32)
+    for n in range(len(corners)):
+        for axis in range(2):
+            firsts[n, axis] = np.ceil(min(max(corners[n, axis] - 0.5, 0), face.shape[1 - axis]))
+    kept, count = np.empty(len(faces), np.uint32), 0
     for f in range(len(faces)):
-        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
+        a, b, c = np.uint32(faces[f, 0]), np.uint32(faces[f, 1]), np.uint32(faces[f, 2])
+        wide = (firsts[a, 0] != firsts[b, 0]) | (firsts[a, 0] != firsts[c, 0])
+        tall = (firsts[a, 1] != firsts[b, 1]) | (firsts[a, 1] != firsts[c, 1])
+        area = (corners[b, 0] - corners[a, 0]) * (corners[c, 1] - corners[a, 1])
+        area -= (corners[b, 1] - corners[a, 1]) * (corners[c, 0] - corners[a, 0])
+        kept[count] = f
+        count += wide & tall & ((area < 0) | (not is_closed))
+    for f in kept[:count]:
+        a, b, c = np.uint32(faces[f, 0]), np.uint32(faces[f, 1]), np.uint32(faces[f, 2])
         ax, ay, az = corners[a, 0], corners[a, 1], corners[a, 2]
         bx, by, bz = corners[b, 0], corners[b, 1], corners[b, 2]
         cx, cy, cz = corners[c, 0], corners[c, 1], corners[c, 2]
         area = (bx - ax) * (cy - ay) - (by - ay) * (cx - ax)
         if min(az, bz, cz) <= 0 or area == 0:
             continue
-        left = max(np.ceil(min(ax, bx, cx) - 0.5), 0)
-        right = min(max(ax, bx, cx) + 0.5, face.shape[1])
-        top = max(np.ceil(min(ay, by, cy) - 0.5), 0)
-        bottom = min(max(ay, by, cy) + 0.5, face.shape[0])
-        for i in range(int(top), int(bottom)):
-            for j in range(int(left), int(right)):
+        columns = firsts[a, 0], firsts[b, 0], firsts[c, 0]
+        rows = firsts[a, 1], firsts[b, 1], firsts[c, 1]
+        for i in range(min(rows), max(rows)):
+            for j in range(min(columns), max(columns)):
                 x, y = j + 0.5, i + 0.5
                 u = ((bx - x) * (cy - y) - (by - y) * (cx - x)) / area
                 v = ((cx - x) * (ay - y) - (cy - y) * (ax - x)) / area

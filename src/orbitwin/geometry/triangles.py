@@ -35,8 +35,8 @@ class Triangles:
                 break
             # The count falls about as the tolerance's power of -1.3; a result far over the budget
             # is close enough to the surface to go on from.
-            solid = result if result.num_tri() > 2 * most else solid
-            tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 5)
+            solid = result if result.num_tri() > 1.5 * most else solid
+            tolerance *= np.clip((result.num_tri() / most) ** 0.8, 1.08, 3)
             if (lighter := solid.simplify(tolerance)).volume() < _COLLAPSED * solid.volume():
                 break
             result = lighter

@@ -72,7 +72,7 @@ class ProxyMesh:
             facing = np.einsum("ni,ni->n", towards, normals)
             facing /= np.sqrt(np.einsum("ni,ni->n", towards, towards))
             seen = Projection.of(self.placed(poses), camera)
-            buffer = raster.rasterise(seen.pixels, seen.depth, self.faces, camera.shape).depth
+            buffer = raster.rasterise(seen.pixels, seen.depth, self.faces, camera.shape, True).depth
             behind = seen.behind(np.where(scene.ignore[index], -np.inf, buffer))
             depth, stereo = seen.depth / voxel, seen.sample(view.depth) / voxel
             at_vertices = depth, facing, behind / voxel, stereo - depth, seen.sample(view.support)
@@ -85,7 +85,7 @@ class ProxyMesh:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Depth and colour of the parts that are `shown` [P], or of all."""
         faces = self.faces if shown is None else self.faces[shown[self.parts[self.faces[:, 0]]]]
-        drawn = raster.render(self.placed(world_from_parts), faces, camera)
+        drawn = raster.render(self.placed(world_from_parts), faces, camera, is_closed=True)
         colour = np.zeros((*camera.shape, 3), np.float32)
         colour[drawn.covered] = drawn.blend(faces, self.colours)
         return drawn.depth, colour

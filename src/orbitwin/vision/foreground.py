@@ -25,7 +25,7 @@ _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not
 _CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usual ones
 _LEAST_HELD = 0.25  # share of the probes that show a hand
 _SHARPNESS = 30.0  # log odds for a unit of cosine, between a patch and a labelled token
-_MOST_LIMBS = 12  # prompts for what a mask lacks
+_MOST_LIMBS, _MOST_MISSES = 12, 4  # prompts for what a mask lacks; those in a row that add nothing
 _CONFIDENT = 0.6  # the IoU that SAM expects of a segment
 _FINE = 4  # pixels across a patch, where segments are compared
 _WHOLE, _NOWHERE = np.array([[0.0, 0], [1, 1]]), np.zeros((0, 2))
@@ -195,14 +195,15 @@ def _complete(
         for side in (mask.at(size), in_crop & ~near, held)
     )
     is_foreign = (np.max(others, 0) > np.maximum(2 * own, 0.005))[colours]
-    asked = ~in_crop | is_foreign | held
+    asked, misses = ~in_crop | is_foreign | held, 0
     for _ in range(_MOST_LIMBS):
         inside = mask.at(size)
         reach = ndimage.distance_transform_edt(~inside)
         room = ndimage.distance_transform_edt(~(asked | inside)) * (reach < 3 * _FINE)
         room *= likely
-        if room.max() < 0.3:
+        if room.max() < 0.3 or misses == _MOST_MISSES:
             break
+        misses += 1
         seed = np.unravel_index(room.argmax(), room.shape)
         asked[tuple(slice(max(k - _FINE, 0), k + _FINE) for k in seed)] = True
         for limb, score in crop.prompt((np.array([seed[::-1]]) + 0.5) / size, _NOWHERE):
@@ -211,5 +212,5 @@ def _complete(
                 added
             ].sum() < 0.4 * added.sum()
             if score > _CONFIDENT and is_limb and reach[added].min() < 2 * _FINE:
-                mask = Mask(np.maximum(mask.logits, limb.logits), mask.window)
+                mask, misses = mask.joined(limb), 0
     return mask

@@ -40,6 +40,10 @@ class Mask:
         """Near 1 for a clear edge, and low for a speckled mask."""
         return float((self.logits > 1).sum() / max((self.logits > -1).sum(), 1))
 
+    def joined(self, other: "Mask") -> "Mask":
+        """With another of the same crop."""
+        return Mask(np.maximum(self.logits, other.logits), self.window)
+
     def logits_at(self, size: np.ndarray) -> np.ndarray:
         """Over the whole frame, at any `size` (width, height)."""
         logits, (low, high) = self.logits.astype(np.float32), np.round(self.window * size)

@@ -90,7 +90,7 @@ def measure_depth(
                 own,
                 list(zip(texels, others, strict=True)),
                 inverse_range,
-                5 if first else 2,
+                5 if first else 1 if factor == 1 else 2,
                 first,
                 seed + view,
             )

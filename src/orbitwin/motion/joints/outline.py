@@ -93,8 +93,7 @@ def _segment(located: Located, view: int, seen: CloudView, owners: np.ndarray) -
     crop = located.footage.encode(located.read(view), seen.window(whole, _MARGIN))
     mask = seen.read(crop, 1.0 * whole, whole)
     for points in _lacking(seen, mask, owners):
-        more = seen.read(crop, 1.0 * points, points)
-        mask = Mask(np.maximum(mask.logits, more.logits), mask.window)
+        mask = mask.joined(seen.read(crop, 1.0 * points, points))
     return None if mask.is_cropped else mask
 
 

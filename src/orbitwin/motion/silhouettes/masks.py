@@ -94,7 +94,7 @@ def outline_with_sam(rough: np.ndarray, image: np.ndarray, encode: Encode) -> Ma
         for limb, score in crop.prompt(seed[None], points[:0]):
             added = limb.at(size) & ~inside
             if min(score, limb.stability) > 0.7 and rough[added].sum() > 0.7 * added.sum():
-                mask = Mask(np.maximum(mask.logits, limb.logits), mask.window)
+                mask = mask.joined(limb)
     return mask
 
 

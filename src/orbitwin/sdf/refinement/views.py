@@ -70,7 +70,8 @@ class Shown:
         def look(view: int) -> np.ndarray:
             camera, ignored = views.scene.views[view].camera, views.scene.ignore[view]
             seen = views.project(view, plate.vertices, plate.parts)
-            depth = raster.rasterise(seen[:, :2] + 0.5, seen[:, 2], plate.faces, camera.shape).depth
+            pixels = seen[:, :2] + 0.5
+            depth = raster.rasterise(pixels, seen[:, 2], plate.faces, camera.shape, True).depth
             depth = np.minimum(depth, 1e6) * (cv2.resize(ignored.view(np.uint8), camera.size) == 0)
             is_even = cv2.morphologyEx(depth, cv2.MORPH_GRADIENT, np.ones((3, 3))) < _STEP
             clear = cv2.distanceTransform(is_even.view(np.uint8), cv2.DIST_L1, 3, dstType=cv2.CV_8U)
