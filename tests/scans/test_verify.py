@@ -13,6 +13,7 @@ from orbitwin import api
 from orbitwin.errors import ScanError
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.verify import measure_model, refuse_if_wrong
+from orbitwin.vision.masks import Mask
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +75,15 @@ def test_a_limb_removed(good, walk, limb):
     gone = x > 0.21 if limb == "arm" else (x > 0) & (z < 0.27)
     with pytest.raises(ScanError, match="lacks"):
         check(good, faces=mesh.faces[~gone[mesh.faces].any(1)])
+
+
+@pytest.mark.parametrize(("every", "is_refused"), [(3, False), (1, True)])
+def test_masks_that_hold_a_stand_too_refuse_the_model_only_if_most_do(good, every, is_refused):
+    masks = good.located.by_view(good.located.segmentation.masks)
+    for view in list(masks)[::every]:
+        inside = masks[view].at(np.array([240, 180]))
+        inside[np.flatnonzero(inside.any(1))[-1] - 10 :, 70:170] = True
+        masks[view] = Mask.of(inside)
+    measures = measure_model(good.located, good.refine.trajectory, masks, good.depth, good.texture)
+    assert measures.lacks_a_part
+    assert bool(measures.fault) == is_refused

@@ -14,6 +14,8 @@ from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.discover import discover
 from orbitwin.discovery.saliency import find_salient
 from orbitwin.discovery.segment import segment_object
+from orbitwin.discovery.visual_hull import explained_shares
+from orbitwin.errors import ScanError
 from orbitwin.geometry.points import group_means, voxel_groups
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import compose, look_at, transform_points, unit
@@ -137,3 +139,39 @@ def test_the_cut_is_as_good_as_the_exact_eigenvectors(rng):
     side = normalized_cut.bipartition(weights, rng)
     for other in kind, exact:
         assert max(np.mean(side == other), np.mean(side != other)) > 0.98
+
+
+def test_the_masks_that_take_in_a_plain_stand_are_told_by_the_others(robot, rng):
+    cameras = film.walk_round(16, (240, 180))
+    alone, stand = Stage(robot.shapes), Shape((0, 0, 0), (0.5, 0.5, 0), 0.01, (0, 0, 0))
+    is_wrong = np.arange(16) % 3 == 1
+    stages = [Stage((*robot.shapes, stand)) if wrong else alone for wrong in is_wrong]
+    masked = [(c, Mask.of(film.shoot(s, c).mask)) for c, s in zip(cameras, stages, strict=True)]
+    points = rng.uniform((-0.5, -0.5, 0), (0.5, 0.5, 1), (50_000, 3))
+    shares = np.array(explained_shares(points[np.abs(robot.distance(points)) < 0.01], 0.02, masked))
+    assert shares[~is_wrong].min() > 0.97
+    assert shares[is_wrong].max() < 0.75
+
+
+def test_a_thing_that_stands_out_but_has_no_depth_is_taken_to_move(rng):
+    cameras = film.walk_round(8, (240, 180))
+    ball = Stage((Shape((0, 0, 0.45), (0, 0, 0), 0.3, (1, 0, 0)),))
+    points = np.pad(rng.uniform(-1.5, 1.5, (20_000, 2)), ((0, 0), (0, 1)))
+    kinds, trajectory = rng.normal(size=(2, 384)), Trajectory.rigid(np.arange(8), cameras, True)
+    shots = [film.shoot(ball, c.resized(0.5)) for c in cameras]
+
+    def salient(has_depth):
+        views = {
+            k: DepthView(camera, shot.image, shot.depth, 4 * (~shot.mask | has_depth))
+            for k, (camera, shot) in enumerate(zip(cameras, shots, strict=True))
+        }
+        cloud = Cloud(points, np.tile(kinds[0], (len(points), 1)), kinds[0], 0.025, views, [0, 4])
+        tokens = [
+            kinds[1 * shot.mask[::5, ::5]] + rng.normal(0, 0.1, (18, 24, 384)) for shot in shots
+        ]
+        footage = SimpleNamespace(describe=lambda frame: SimpleNamespace(tokens=tokens[frame]))
+        return find_salient(footage, trajectory, None, cloud, Prompts([], {}), "ncut", 0)
+
+    assert salient(False).root_moves
+    with pytest.raises(ScanError, match="No object stands out"):
+        salient(True)  # a picture on the floor

@@ -97,3 +97,13 @@ def test_solids_that_touch_stay_closed_when_a_reader_welds_vertices():
     assert not trimesh.Trimesh(pair.vertices, pair.faces).is_volume
     mesh = Triangles(pair.vertices, pair.faces).simplified(100)
     assert trimesh.Trimesh(mesh.vertices.astype(np.float32), mesh.faces).is_volume
+
+
+def test_a_closed_mesh_looks_the_same_without_the_faces_that_turn_away(rng):
+    mesh = trimesh.creation.torus(0.3, 0.1).apply_transform(
+        trimesh.transformations.random_rotation_matrix(rng.random(3))
+    )
+    camera = film.walk_round(1, (160, 120))[0]
+    whole, front = (raster.render(mesh.vertices, mesh.faces, camera, c) for c in (False, True))
+    assert whole.covered.sum() > 100
+    np.testing.assert_array_equal(front.depth, whole.depth)

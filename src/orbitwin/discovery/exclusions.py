@@ -13,7 +13,7 @@ from orbitwin.discovery.saliency import grow, need_points
 from orbitwin.discovery.segment import CloudView, Segmentation
 from orbitwin.errors import ScanError
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.raster import silhouette, splat
+from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime import progress
 from orbitwin.vision.footage import Footage
@@ -116,10 +116,8 @@ def _follow(
 def _view_cloud(cloud: Cloud, camera: Camera, frame: int) -> CloudView:
     """Where stereo has no depth, the cloud itself tells what is hidden."""
     view = CloudView.of(cloud.points, cloud.voxel, camera, cloud.views.get(frame))
-    front = view.projection.visible(splat(view.points, view.camera, view.voxel), 3 * view.voxel)
-    return replace(
-        view, beyond=np.where(np.isnan(view.beyond), np.where(front, 0, -np.inf), view.beyond)
-    )
+    guessed = np.where(view.covered, -np.inf, 0)
+    return replace(view, beyond=np.where(np.isnan(view.beyond), guessed, view.beyond))
 
 
 def _subtract(mask: Mask, thing: Mask, view: CloudView) -> Mask:

@@ -91,7 +91,7 @@ def backdrops(
         height = plane.height(points) / voxel
         on_it = points[np.abs(height) < _TOLERANCE]
         is_flat_thing = any(np.median(np.abs(k.height(on_it))) < _FLAT * voxel for k in kept)
-        if attention[height < -3].sum() < 0.25 * attention[height > 1].sum() and not is_flat_thing:
+        if attention[height < -3].sum() <= 0.25 * attention[height > 1].sum() and not is_flat_thing:
             kept.append(plane)
     return kept
 

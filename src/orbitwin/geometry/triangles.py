@@ -7,6 +7,8 @@ import manifold3d
 import numpy as np
 from scipy.spatial import KDTree
 
+from orbitwin.runtime.threads import kernel
+
 _TRIES = 30
 _FIRST_TOLERANCE = 1e-4  # of the mesh's size
 _COLLAPSED = 0.3  # of the volume
@@ -68,3 +70,18 @@ def joined(meshes: Sequence[Triangles]) -> Triangles:
     starts = np.cumsum([0, *(len(mesh.vertices) for mesh in meshes[:-1])])
     faces = [mesh.faces + start for mesh, start in zip(meshes, starts, strict=True)]
     return Triangles(np.vstack([mesh.vertices for mesh in meshes]), np.vstack(faces))
+
+
+@kernel
+def vertex_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
+    """[N, 3]: the sum of the outward normals round each vertex, each twice its face's area."""
+    areas = np.zeros(vertices.shape, vertices.dtype)
+    for f in range(len(faces)):
+        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
+        for axis in range(3):
+            u, v = (axis + 1) % 3, (axis + 2) % 3
+            area = (vertices[b, u] - vertices[a, u]) * (vertices[c, v] - vertices[a, v])
+            area -= (vertices[b, v] - vertices[a, v]) * (vertices[c, u] - vertices[a, u])
+            for corner in a, b, c:
+                areas[corner, axis] += area
+    return areas

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from orbitwin.geometry.transforms import unit
-from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.triangles import Triangles, vertex_areas
 from orbitwin.runtime.threads import WORKERS
 
 _EDGES_ACROSS = 90  # the longest edge is the root of the surface's area over this
@@ -126,9 +126,8 @@ def tessellate(
 
 def vertex_normals(mesh: Triangles) -> np.ndarray:
     """Weighted by area, so that a large flat face stays flat beside a small bevel."""
-    crosses = trimesh.triangles.cross(mesh.vertices[mesh.faces]).repeat(3, 0)
-    sums = [np.bincount(mesh.faces.ravel(), column, len(mesh.vertices)) for column in crosses.T]
-    return unit(np.transpose(sums) + 1e-11 * np.abs(crosses).max())
+    areas = vertex_areas(mesh.vertices.astype(float, "C"), mesh.faces.astype(np.int32, "C"))
+    return unit(areas + 1e-11 * np.abs(areas).max())
 
 
 def _bisect(table: np.ndarray, faces: np.ndarray, most: float) -> tuple[np.ndarray, np.ndarray]:

@@ -213,7 +213,11 @@ class _Level:
     def _look(self, points: np.ndarray, camera: Camera) -> tuple[np.ndarray, ...]:
         """The points' pixels, the frame's samples there, and their weights."""
         pixels, depth = camera.project(points)
-        return pixels, _sample(self._image, pixels), self._nearness * camera.contains(pixels, depth)
+        return (
+            pixels,
+            pictures.sample_bilinear(self._image, pixels),
+            self._nearness * camera.contains(pixels, depth),
+        )
 
 
 def _search(
@@ -231,7 +235,10 @@ def _search(
             if weight:
                 some = slice(None, None, len(template.labels) // 200 + 1)
                 pixels = camera.project(template.placed(pose)[some])[0]
-                gaps = _sample(grey, pixels + pans[:, None]) - template.samples[some, 0]
+                gaps = (
+                    pictures.sample_bilinear(grey, pixels + pans[:, None])[..., 0]
+                    - template.samples[some, 0]
+                )
                 costs += weight * np.abs(gaps - gaps.mean(1, keepdims=True)).mean(1)
         x, y = pans[costs.argmin()] / camera.focal
         turn = compose(Rotation.from_rotvec([y, -x, 0]).as_matrix(), np.zeros(3))
@@ -260,12 +267,6 @@ def _build_pyramid(grey: np.ndarray, camera: Camera) -> list[tuple[Camera, np.nd
         slopes = [cv2.Sobel(smooth, -1, dx, 1 - dx, scale=1 / 8) for dx in (1, 0)]
         levels.insert(0, (small, cv2.merge([smooth, *slopes])))
     return levels
-
-
-def _sample(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    lookup = (pixels.astype(np.float32) - 0.5).reshape(-1, pixels.shape[-2], 2)
-    found = cv2.remap(image, lookup, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return found.reshape(*pixels.shape[:-1], *image.shape[2:])
 
 
 def _nearest(image: np.ndarray, camera: Camera) -> np.ndarray:

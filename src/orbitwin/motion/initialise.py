@@ -1,8 +1,8 @@
 """The first trajectory. Initialisers are tried, the cheapest first, until one scores well enough:
 
 1. structure from motion on everything, for an object that stands still;
-2. silhouettes, for a slender object with one joint that is carried;
-3. point tracks inside the object's masks, for one with joints that is turned or carried;
+2. point tracks inside the object's masks, for one with joints that is turned or carried;
+3. silhouettes with those tracks, for a slender one whose tracks alone show no joint;
 4. structure from motion inside the masks, for a rigid one; it closes loops, as tracks do not.
 """
 
@@ -108,10 +108,11 @@ def initialise(
         if footage.keys.is_one_clip and joints != 0:
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
-            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, tracked, lens)):
-                yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             if carried := follow_carried(tracked, lens, is_calibrated, joints, seed):
                 yield Initial(carried.trajectory, Solution.given([]), found, carried)
+            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, tracked, lens)):
+                yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
+            if carried:
                 return  # any rigid solution would follow one part alone
         masks = [mask.at(footage.size(k) // 2) for k, mask in enumerate(found.objects)]
         yield Initial.of(solve_object(footage.keys, footage.folder, masks, settings, seed), found)

@@ -9,7 +9,6 @@ from orbitwin.sdf.crops import Crops, crop_views
 from orbitwin.sdf.field import Part
 from orbitwin.sdf.scene import Scene
 from orbitwin.settings import ViewSettings
-from orbitwin.vision import pictures
 
 
 def measure_views(located: Located, motion: Motion, settings: ViewSettings, seed: int) -> Crops:
@@ -43,9 +42,7 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
         found.scene_points,
         found.spacing,
         [
-            pictures.mask_for(masks[k].at(cameras[k].size), cameras[k], view.depth_camera, 0.5)
-            if k in masks
-            else None
+            masks[k].in_window(cameras[k], view.depth_camera) if k in masks else None
             for k, view in zip(crops.chosen.tolist(), crops.views, strict=True)
         ],
     )

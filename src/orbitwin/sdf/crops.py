@@ -67,9 +67,7 @@ def crop_views(
 
     images, pinholes = zip(*in_parallel(cut, chosen), strict=True)
     blanked = [
-        blank(image, pictures.mask_for(moving[k].at(cameras[k].size), cameras[k], pinhole, 0.5))
-        if k in moving
-        else image
+        blank(image, moving[k].in_window(cameras[k], pinhole)) if k in moving else image
         for k, image, pinhole in zip(chosen.tolist(), images, pinholes, strict=True)
     ]
     views = measure_depth(blanked, pinholes, box.centre, 3, seed)

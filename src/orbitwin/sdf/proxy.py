@@ -9,6 +9,7 @@ from skimage.measure import marching_cubes
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_grouped, unit
+from orbitwin.geometry.triangles import vertex_areas
 from orbitwin.geometry.visibility import Projection
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf import grid
@@ -46,12 +47,10 @@ class ProxyMesh:
         cells, faces = marching_cubes(field.values[..., 0], 0)[:2]
         parts = np.searchsorted(field.bounds[1:, 0, 0], cells[:, 0])
         vertices = (cells * field.voxel + field.origins[parts]).astype(np.float32)
-        a, b, c = vertices[faces.T]
-        shares = np.cross(b - a, c - a).T / 6
-        sums = [np.bincount(faces.ravel(), share.repeat(3), len(cells)) for share in shares]
-        areas = np.stack(sums, 1, dtype=np.float32)
+        faces = np.ascontiguousarray(faces)
+        areas = vertex_areas(vertices, faces) / 6
         colours = grid.sample(field.values, cells)[:, 1:].copy()
-        return ProxyMesh(vertices, areas, colours, parts, np.ascontiguousarray(faces), field.voxel)
+        return ProxyMesh(vertices, areas, colours, parts, faces, field.voxel)
 
     def placed(self, world_from_parts: np.ndarray) -> np.ndarray:
         """The vertices, for the parts' poses [P, 4, 4]."""

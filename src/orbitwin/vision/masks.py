@@ -7,7 +7,9 @@ from typing import Protocol
 import cv2
 import numpy as np
 
+from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import farthest_points
+from orbitwin.vision import pictures
 
 SURE = 8.0  # log odds
 
@@ -54,6 +56,10 @@ class Mask:
             logits, (right - left, bottom - top), interpolation=method
         )
         return whole[:-1, :-1]
+
+    def in_window(self, camera: Camera, pinhole: Camera) -> np.ndarray:
+        """As the `pinhole` shows it, where `camera` took the frame."""
+        return pictures.mask_for(self.at(camera.size), camera, pinhole, 0.5)
 
     def at(self, size: np.ndarray) -> np.ndarray:
         return self.logits_at(size) > 0

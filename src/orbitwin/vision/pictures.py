@@ -71,7 +71,9 @@ def overlaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 def sample_bilinear(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
-    """[N, C] at `pixels` [N, 2]. OpenCV takes at most 32,767 points in a row."""
-    rows = np.resize((pixels - 0.5).astype(np.float32), (len(pixels) // 1024 + 1, 1024, 2))
+    """[..., C] at `pixels` [..., 2]. OpenCV takes at most 32,767 points in a row."""
+    count = pixels.size // 2
+    rows = np.resize((pixels - 0.5).astype(np.float32), (count // 1024 + 1, 1024, 2))
     found = cv2.remap(image, rows, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return found.reshape(rows.size // 2, -1)[: len(pixels)]
+    found = found.reshape(rows.size // 2, -1)
+    return found[:count].reshape(*pixels.shape[:-1], found.shape[1])

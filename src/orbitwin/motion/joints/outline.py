@@ -22,7 +22,6 @@ from orbitwin.runtime import progress
 from orbitwin.sdf.crops import Crops
 from orbitwin.sdf.scene import Scene
 from orbitwin.settings import MaskSettings
-from orbitwin.vision import pictures
 from orbitwin.vision.masks import Mask
 from orbitwin.vision.prompts import Prompts
 
@@ -80,8 +79,7 @@ def mask_scene(scene: Scene, crops: Crops, outlined: Outlined) -> Scene:
     cameras, masks = outlined.posing.trajectory.cameras, list(scene.masks)
     for k, (view, crop) in enumerate(zip(crops.chosen.tolist(), crops.views, strict=True)):
         if masks[k] is None and (mask := outlined.masks.get(view)):
-            inside = mask.at(cameras[view].size)
-            masks[k] = pictures.mask_for(inside, cameras[view], crop.depth_camera, 0.5)
+            masks[k] = mask.in_window(cameras[view], crop.depth_camera)
     root = replace(scene.parts[0], unseen=outlined.unseen)
     return replace(scene, masks=masks, parts=[root, *scene.parts[1:]])
 

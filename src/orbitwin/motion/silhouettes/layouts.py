@@ -5,7 +5,7 @@ share it out: two that cross at a hinge, as in scissors or tongs, or one across 
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 
 import cv2
@@ -20,7 +20,7 @@ from orbitwin.motion.silhouettes.outlines import Outlines
 from orbitwin.motion.silhouettes.primitives import Primitives
 from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust
 
-_VIEWS, _HINGES = 3, 3  # that are tried; in each
+_VIEWS, _HINGES = 3, 3  # that are tried for each kind of joint; in each
 _LEAST_PART = 0.3  # of the mask
 _PIVOTS = 150
 # A shape that is taken for face on, and is not, is too skewed to be followed.
@@ -29,6 +29,13 @@ _LEAST_PX = 100
 _SLICES = 32  # across a mask's length
 _COPIES = 3  # of the view, the fewest that a rig is fitted to
 _HUB = 0.035  # lengths: so near a joint, the mask belongs to both parts
+
+
+@dataclass(frozen=True)
+class _Cut:
+    pivot: np.ndarray  # a pixel
+    along: np.ndarray | None  # a slider's direction in the picture; a hinge has none
+    sides: np.ndarray  # for each of `_sample`'s pixels, whether it is the child's
 
 
 def lay_out(outlines: Outlines, times: np.ndarray) -> Iterator[tuple[int, Rig]]:
@@ -44,7 +51,7 @@ def lay_out(outlines: Outlines, times: np.ndarray) -> Iterator[tuple[int, Rig]]:
             mask, copies = outlines.masks[view], outlines.in_views(np.full(_COPIES, view))
             cuts = find_cuts(mask)
             for cut, tilt in [*product(cuts, [0j]), *product(cuts[:1], _TILTS)]:
-                rig = _flat_rig(mask, outlines.window(view), *cut, tilt)
+                rig = _flat_rig(mask, outlines.window(view), cut, tilt)
                 rig = adjust(rig, copies, 8, 2 * NOISE)[0]
                 yield view, replace(rig.in_views(np.zeros(len(times), int)), times=times)
 
@@ -72,7 +79,7 @@ def _sample(mask: np.ndarray) -> tuple[np.ndarray, float]:
     return pixels, 2 * cv2.minEnclosingCircle(pixels.astype(np.float32))[1]
 
 
-def _hinges(mask: np.ndarray) -> list[tuple]:
+def _hinges(mask: np.ndarray) -> list[_Cut]:
     """Those whose lines cut least of the mask for the hub's size, and share it out fairly."""
     pixels, length = _sample(mask)
     room = cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 5)
@@ -84,13 +91,13 @@ def _hinges(mask: np.ndarray) -> list[tuple]:
     cuts = pivots[:, None, None] + bearings[:, None] * lines
     costs = ndimage.map_coordinates(mask.astype(np.uint8), [cuts.imag, cuts.real], order=0).sum(2)
     costs = costs / (room.T[tuple(ridge.T)][:, None] + 0.02 * length)
-    chosen: list[tuple] = []
+    chosen: list[_Cut] = []
     for p, b in zip(*np.unravel_index(np.argsort(costs, None), costs.shape), strict=True):
         pivot = np.array([pivots[p].real, pivots[p].imag])
-        if all(np.linalg.norm(pivot - other[0]) > 0.06 * length for other in chosen):
+        if all(np.linalg.norm(pivot - other.pivot) > 0.06 * length for other in chosen):
             sides = (((places - pivots[p]) / bearings[b]) ** 2).imag > 0
             if _LEAST_PART < sides.mean() < 1 - _LEAST_PART:
-                chosen.append((pivot, None, sides))
+                chosen.append(_Cut(pivot, None, sides))
         if len(chosen) == _HINGES:
             break
     return chosen
@@ -108,26 +115,19 @@ def _waist(mask: np.ndarray) -> tuple[float, np.ndarray, float]:
     return float(dents.max()), along, float(edges[dents.argmax() :][:2].mean())
 
 
-def _sliders(mask: np.ndarray) -> list[tuple]:
+def _sliders(mask: np.ndarray) -> list[_Cut]:
     """Along the mask, and cut at its waist."""
     pixels, (_, along, cut) = _sample(mask)[0], _waist(mask)
     places = pixels @ along
     along *= np.sign(cut - np.median(places)) or 1  # the smaller piece slides
     pivot = pixels[np.argsort(np.abs(places - cut))[:50]].mean(0)
-    return [(pivot, along, (pixels - pivot) @ along > 0)]
+    return [_Cut(pivot, along, (pixels - pivot) @ along > 0)]
 
 
-def _flat_rig(
-    mask: np.ndarray,
-    window: Camera,
-    pivot: np.ndarray,
-    along: np.ndarray | None,
-    sides: np.ndarray,
-    tilt: complex,
-) -> Rig:
+def _flat_rig(mask: np.ndarray, window: Camera, cut: _Cut, tilt: complex) -> Rig:
     """In the plane z = 0, which is square to the ray through the pivot, but for the `tilt`: a
     rotation vector in the picture's plane."""
-    pixels, length = _sample(mask)
+    (pixels, length), pivot, along = _sample(mask), cut.pivot, cut.along
     ray, distance = window.directions(pivot[None])[0], window.focal[0] / length
     rotation = cv2.Rodrigues(np.array([tilt.real, tilt.imag, 0]))[0] @ axes_around(ray)
     eye = -distance * ray @ rotation
@@ -141,7 +141,7 @@ def _flat_rig(
     width = 4 * cv2.distanceTransform(mask.astype(np.uint8), cv2.DIST_L2, 3)[mask].mean()
     at_hub, shapes = np.linalg.norm(points, axis=1) < _HUB, []
     for part in 0, 1:
-        own = points[(sides == part) | at_hub]
+        own = points[(cut.sides == part) | at_hub]
         shape = Primitives.around(
             own, int(np.clip(1.8 * len(own) / width**2, 2, 12)), 1 / length, part
         )

@@ -9,7 +9,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import KDTree
 
 from orbitwin.geometry.transforms import unit
-from orbitwin.geometry.triangles import Triangles
+from orbitwin.geometry.triangles import Triangles, vertex_areas
 from orbitwin.runtime.threads import WORKERS, f32, kernel
 
 _ITERATIONS = 50  # of conjugate gradients; later rounds go on from where these stop
@@ -42,7 +42,7 @@ class Plate:
     @cached_property
     def normals(self) -> np.ndarray:
         """Bilaterally filtered, so that noise goes and edges stay."""
-        normals = unit(_vertex_areas(self.vertices, self.faces) + f32(1e-9))
+        normals = unit(vertex_areas(self.vertices, self.faces) + f32(1e-9))
         for _ in range(self.rings(_FILTER_RADIUS)):
             normals = _filtered(self.mean.indptr, self.mean.indices, normals)
         return normals
@@ -213,18 +213,3 @@ def _filtered(starts: np.ndarray, neighbours: np.ndarray, normals: np.ndarray) -
         length = np.sqrt(x * x + y * y + z * z) + f32(1e-9)
         filtered[n, 0], filtered[n, 1], filtered[n, 2] = x / length, y / length, z / length
     return filtered
-
-
-@kernel
-def _vertex_areas(vertices: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """The sum of the faces round each vertex, as vectors."""
-    areas = np.zeros(vertices.shape, f32)
-    for f in range(len(faces)):
-        a, b, c = faces[f, 0], faces[f, 1], faces[f, 2]
-        for axis in range(3):
-            u, v = (axis + 1) % 3, (axis + 2) % 3
-            area = (vertices[b, u] - vertices[a, u]) * (vertices[c, v] - vertices[a, v])
-            area -= (vertices[b, v] - vertices[a, v]) * (vertices[c, u] - vertices[a, u])
-            for corner in a, b, c:
-                areas[corner, axis] += area
-    return areas
