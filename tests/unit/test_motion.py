@@ -18,7 +18,7 @@ from orbitwin.motion import bundle
 from orbitwin.motion.joints.carried import follow_carried
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
-from orbitwin.motion.schur import Linearised
+from orbitwin.motion.schur import POINT_PRIOR, Linearised
 from orbitwin.motion.tracks import TrackedView, in_space
 from orbitwin.motion.triangulation import triangulate
 from orbitwin.sdf import grid
@@ -277,6 +277,20 @@ def test_the_bundles_derivatives_agree_with_finite_differences(rng, is_fisheye):
     np.testing.assert_allclose((ahead - behind) / 2, expected[..., 0], atol=1e-8)
 
 
+def test_the_focal_length_is_found_though_most_points_are_far_away(rng):
+    cameras = film.walk_round(12, (800, 600), 30, distortion=0)
+    rays = cameras[6].directions(rng.uniform(100, 500, (400, 2)))
+    points = cameras[6].position + rays * np.exp(rng.uniform(0.5, 6, (400, 1)))
+    pixels = np.concatenate([camera.project(points)[0] for camera in cameras])
+    wrong = [replace(camera, focal=1.05 * camera.focal) for camera in cameras]
+    views, names = np.indices((12, 400)).reshape(2, -1)
+    seen = bundle.Observations(names, views, (pixels - wrong[0].centre) / wrong[0].focal)
+    fitted = bundle.Bundle.of(wrong, [], points, np.zeros(400, int))
+    for _ in range(2):
+        fitted = bundle.adjusted(fitted, seen, wrong[0].focal[0])[0]
+    assert fitted.cameras[0].focal == pytest.approx(cameras[0].focal, rel=0.001)
+
+
 def test_eliminating_the_points_gives_the_step_of_the_whole_system(rng):
     columns = np.array([rng.permutation(9)[:4] - 1 for _ in range(60)])
     points, weights = rng.integers(7, size=60), rng.uniform(0.1, 2, 60)
@@ -287,7 +301,9 @@ def test_eliminating_the_points_gives_the_step_of_the_whole_system(rng):
     ):
         rows[:, own], rows[:, 8 + 3 * n : 11 + 3 * n] = shared, point
     root = np.sqrt(weights).repeat(2)
-    system = np.vstack([root[:, None] * whole[..., :-1].reshape(120, -1), np.eye(29)[8:]])
+    system = np.vstack(
+        [root[:, None] * whole[..., :-1].reshape(120, -1), POINT_PRIOR**0.5 * np.eye(29)[8:]]
+    )
     expected = np.linalg.lstsq(system, np.pad(-root * residual.ravel(), (0, 21)))[0]
 
     linear = Linearised(residual, by_shared, columns, 8, by_point, points, 7)

@@ -7,6 +7,9 @@ import numpy as np
 
 from orbitwin.runtime.threads import kernel
 
+# Squared pixels for a unit's step. Any more holds the far points, and they the focal length.
+POINT_PRIOR = 1e-3
+
 
 @dataclass(frozen=True)
 class Linearised:
@@ -33,7 +36,7 @@ class Linearised:
         """The same with the points free, and how they follow [N, 3] a step of the others."""
         normal, gradient = self.normal_equations(weights)
         weighted = (weights[:, None, None] * self.by_point).swapaxes(1, 2)
-        blocks = np.eye(3) + self._by_points(weighted @ self.by_point)
+        blocks = POINT_PRIOR * np.eye(3) + self._by_points(weighted @ self.by_point)
         inverses = np.linalg.inv(blocks * (1 + damping * np.eye(3)))
 
         def point_steps(residual: np.ndarray) -> np.ndarray:

@@ -45,6 +45,7 @@ def build_scene(located: Located, motion: Motion, crops: Crops) -> Scene:
             masks[k].in_window(cameras[k], view.depth_camera) if k in masks else None
             for k, view in zip(crops.chosen.tolist(), crops.views, strict=True)
         ],
+        not (trajectory.stands or all(part.is_tracked for part in motion.parts)),
     )
 
 

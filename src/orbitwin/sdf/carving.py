@@ -18,7 +18,7 @@ from orbitwin.sdf.field import SdfGrid
 from orbitwin.sdf.openings import free_space_votes
 from orbitwin.sdf.scene import Scene
 
-BOX_MARGIN, _HULL_MARGIN = 0.07, 0.04  # of the diagonal
+BOX_MARGIN, _HULL_MARGINS = 0.07, (0.04, 0.012)  # of the diagonal; the last if points bound a part
 _BELOW_GROUND = 4  # voxels, so that the surface meets the ground without curling
 _NEAR, _PIT_RADIUS = 2.0, 8.0  # voxels
 _MOST_OUTSIDE = 0.1, 0.25  # of the masks: a hand may hide the base in some, a moving part in more
@@ -42,7 +42,8 @@ def carve(scene: Scene, depths: list[np.ndarray], diagonal: float, voxel: float)
         places = transform_points(
             np.linalg.inv(field.grid_from_part(part)).astype(np.float32), cells
         )
-        in_hull = _in_hull(places.reshape(-1, 3), points, _HULL_MARGIN * diagonal, scene, part)
+        margin = _HULL_MARGINS[scene.is_bounded] * diagonal
+        in_hull = _in_hull(places.reshape(-1, 3), points, margin, scene, part)
         in_hull = in_hull.reshape(values.shape[:3])
         in_hull[in_hull] = _in_masks(places[in_hull], scene, part)
         votes = _votes(places[in_hull], scene, part, depths, voxel)

@@ -29,6 +29,7 @@ class Scene:
     scene_points: np.ndarray  # [M, 3], on anything but the object
     spacing: float  # of the points
     masks: list[np.ndarray | None]  # for each view, like `ignore`: the object, if that is known
+    is_bounded: bool = False  # each part's points lie all round it, not only on the side in view
 
     def stands(self, part: int) -> bool:
         """Whether the part rests on the ground throughout."""

@@ -20,7 +20,7 @@ from orbitwin.motion.silhouettes.layouts import lay_out, stoutness
 from orbitwin.motion.silhouettes.masks import relabel
 from orbitwin.motion.silhouettes.outlines import Outlines
 from orbitwin.motion.silhouettes.parts import describe_parts
-from orbitwin.motion.silhouettes.reprojection import thin_out
+from orbitwin.motion.silhouettes.reprojection import Reprojection, thin_out
 from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust, subdivide
 from orbitwin.motion.tracks import TrackedView, Tracks, in_space
 from orbitwin.runtime import progress
@@ -33,7 +33,10 @@ _SIDE = 960  # pixels of the masks
 _STOUTEST = 0.2  # the widest disc's radius, over the mask's length: a stout thing is not flat
 _BEAM, _FINALISTS = 4, 3
 _RANKED_VIEWS = 28  # at least, that each layout is followed through
-_ROUNDS = (20, 1.0), (30, 0.2), (70, 0.03)  # steps; flatness, which yields once the poses are near
+_ROUNDS, _STEPS = 3, 20  # of mending the masks and adding primitives; in each
+_LAST_STEPS, _LAST_FLATNESS = 60, 0.03
+_CELLS, _LAST_CELLS = 7, 20  # along the object, that give a track each
+_MOST_ERROR = 2.5  # pixels, of a track that takes part in the last steps
 _LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
 _JOINT_GAIN = 0.45  # of its own cost, by which it must beat the best rigid explanation
@@ -54,7 +57,7 @@ def follow_silhouettes(
     )
     times = np.array([frame.time for frame in footage.keys.frames])
     rays = in_space(tracked, [replace(lens, world_from_camera=np.eye(4))] * len(tracked))[0]
-    if not (fitted := fit_carried(masks, hands, images, small, times, thin_out(rays))):
+    if not (fitted := fit_carried(masks, hands, images, small, times, rays)):
         return None
     rig, outlines, masks = fitted
     costs = rig.compare(outlines, 2 * NOISE).costs
@@ -78,24 +81,32 @@ def fit_carried(
     if np.median([stoutness(mask) for mask in masks]) > _STOUTEST:
         return None
 
+    few = thin_out(tracks, _CELLS) if tracks else None
+
     def outline(masks: np.ndarray) -> Outlines:
-        return replace(Outlines.of(masks, hands & ~masks, [lens] * len(masks)), tracks=tracks)
+        return replace(Outlines.of(masks, hands & ~masks, [lens] * len(masks)), tracks=few)
 
     outlines, pictures = outline(masks), list(images)
     if not (starts := _rank_layouts(outlines, times)):
         return None
     rig = _search(starts, outlines)
     given = outlines, masks
-    for steps, flatness in _ROUNDS:
+    for done in range(_ROUNDS):
         relabelled = relabel(pictures, rig.masks(lens), masks, hands & ~masks)
         both = given, (outline(relabelled), relabelled)
         outlines, better = both[np.argmin([rig.cost(own, 2 * NOISE) for own, _ in both])]
         again = follow(rig, _best_view(rig, outlines), outlines.thinned(2), _BEAM)
         fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, again))
-        rig = replace(min(fits, key=lambda fit: fit[1])[0], flatness=flatness)
-        rig = adjust(subdivide(rig, outlines, 3), outlines, steps)[0]
-        if flatness == 1 and not _needs_joint(rig, outlines):
+        rig = min(fits, key=lambda fit: fit[1])[0]
+        rig = adjust(subdivide(rig, outlines, 3), outlines, _STEPS)[0]
+        if done == 1 and not _needs_joint(rig, outlines):
             return None
+    if tracks:
+        errors = Reprojection(tracks, rig.camera_from_root, rig.joints, NOISE).errors
+        fitting = tracks.selected(np.repeat(errors < _MOST_ERROR, np.diff(tracks.starts)))
+        outlines = replace(outlines, tracks=thin_out(fitting, _LAST_CELLS))
+    # Flatness yields only now, or a new primitive would leave the plane to explain clutter.
+    rig = adjust(replace(rig, flatness=_LAST_FLATNESS), outlines, _LAST_STEPS)[0]
     overlap = np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
     return (rig, outlines, better) if overlap >= _LEAST_OVERLAP else None
 

@@ -42,9 +42,10 @@ def prior_rows(shape: Primitives, joints: Sequence[Joint], flat: float) -> np.nd
     )
     points = shape.points(_TOUCHING, np.random.default_rng(0))
     for k, joint in enumerate(joints):
-        if flat and not joint.is_hinge:
-            continue
         turn, axis, across = 6 * k + np.arange(3), joint.axis, axes_around(joint.axis).T[:2]
+        if flat and not joint.is_hinge:  # it slides within the plane
+            add(_SQUARENESS, axis[2:], (turn, np.cross(axis, np.eye(3)[2:])))
+            continue
         add(flatness[2], axis[:2], (turn, np.cross(axis, np.eye(3)[:2])))
         for part in {joint.parent, k + 1} & {*shape.parts} if joint.is_hinge else ():
             offsets = (joint.pivot - points[shape.parts == part].reshape(-1, 3)) @ across.T

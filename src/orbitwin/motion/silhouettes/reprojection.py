@@ -2,6 +2,7 @@
 
 An outline cannot tell a tilt from a swing, nor one depth reversal from the other; a few tracks can.
 Each track is triangulated on the part that fits it best, and its point is then eliminated.
+All rays are in their cameras' frames.
 """
 
 from collections.abc import Sequence
@@ -19,16 +20,15 @@ from orbitwin.motion.triangulation import triangulate_static
 
 _NOISE = 0.6  # pixels of the tracked pictures, for each of the outlines' noise
 _WEIGHT = 2.0  # against a point of an outline, whose error a coarse shape repeats in every view
-_CELLS = 7  # along the object; each gives its longest track, so that a plain part has some too
 
 
-def thin_out(tracks: Tracks) -> Tracks:
-    """`tracks` are in their cameras' frames, here and below."""
+def thin_out(tracks: Tracks, cells: int) -> Tracks:
+    """The longest in each of so many `cells` along the object, so that a plain part has some too."""
     if not len(tracks):
         return tracks
     slopes, lengths = tracks.directions[:, :2] / tracks.directions[:, 2:], np.diff(tracks.starts)
     extent = np.median([np.ptp(slopes[tracks.views == v], axis=0).max() for v in {*tracks.views}])
-    places = np.column_stack([tracks.views, np.floor(slopes * _CELLS / max(extent, 1e-3))])
+    places = np.column_stack([tracks.views, np.floor(slopes * cells / max(extent, 1e-3))])
     owners = np.repeat(np.arange(len(tracks)), lengths)
     ranks = rank_within(np.unique(places, axis=0, return_inverse=True)[1], -lengths[owners])
     return tracks.selected((np.bincount(owners, ranks == 0) > 0.3 * lengths)[owners])
