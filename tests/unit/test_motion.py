@@ -285,6 +285,8 @@ def test_the_focal_length_is_found_though_most_points_are_far_away(rng):
     wrong = [replace(camera, focal=1.05 * camera.focal) for camera in cameras]
     views, names = np.indices((12, 400)).reshape(2, -1)
     seen = bundle.Observations(names, views, (pixels - wrong[0].centre) / wrong[0].focal)
+    # As a mapper leaves them: at the depths that suit the wrong lens.
+    points += 0.05 * np.outer((points - wrong[6].position) @ wrong[6].forward, wrong[6].forward)
     fitted = bundle.Bundle.of(wrong, [], points, np.zeros(400, int))
     for _ in range(2):
         fitted = bundle.adjusted(fitted, seen, wrong[0].focal[0])[0]

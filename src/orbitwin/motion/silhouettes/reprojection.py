@@ -23,7 +23,7 @@ _WEIGHT = 2.0  # against a point of an outline, whose error a coarse shape repea
 
 
 def thin_out(tracks: Tracks, cells: int) -> Tracks:
-    """The longest in each of so many `cells` along the object, so that a plain part has some too."""
+    """The longest in each of the `cells` along the object, so that a plain part has some too."""
     if not len(tracks):
         return tracks
     slopes, lengths = tracks.directions[:, :2] / tracks.directions[:, 2:], np.diff(tracks.starts)
