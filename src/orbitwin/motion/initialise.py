@@ -22,6 +22,7 @@ from orbitwin.geometry.points import evenly
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.motion.joints.carried import Carried, follow_carried
 from orbitwin.motion.sfm.known import known_solution
+from orbitwin.motion.sfm.lenses import calibrate_outside
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
 from orbitwin.motion.sfm.records import Record
 from orbitwin.motion.sfm.solve import lost_frames_note, solve_object, solve_scene
@@ -101,11 +102,9 @@ def initialise(
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
         for frame, mask in prompts.masks.items():
             found.objects[frame] = mask
-        is_calibrated = bool(standing.cameras) and not standing.fits_loosely
-        # What moves can pass for a zoom in some frames.
-        lenses = sorted(standing.cameras, key=lambda camera: camera.focal[0])
-        lens = lenses[len(lenses) // 2] if is_calibrated else _usual_lens(footage)
         if footage.keys.is_one_clip and joints != 0:
+            is_calibrated = bool(standing.cameras) and not standing.fits_loosely
+            lens = _background_lens(standing, found) if is_calibrated else _usual_lens(footage)
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
             if carried := follow_carried(tracked, lens, is_calibrated, joints, seed):
@@ -149,6 +148,11 @@ def _up_at_first(initial: Initial, standing: Solution, up: np.ndarray) -> np.nda
         return None
     root_from_camera = initial.trajectory.cameras[moved[0]].world_from_camera
     return (root_from_camera @ standing.cameras[still[0]].camera_from_world)[:3, :3] @ up
+
+
+def _background_lens(standing: Solution, found: Foreground) -> Camera:
+    size, pairs = standing.cameras[0].size, zip(found.objects, found.hands, strict=True)
+    return calibrate_outside(standing, [own.at(size) | hand.at(size) for own, hand in pairs])
 
 
 def _usual_lens(footage: Footage) -> Camera:

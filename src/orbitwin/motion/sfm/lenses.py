@@ -4,6 +4,7 @@ It starts from a focal length and one radial term for each lens. Each further fr
 sample of the points, and kept if it clearly lowers the reprojection error.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -56,6 +57,22 @@ def calibrate(solution: Solution, devices: np.ndarray, scales: np.ndarray) -> So
         best = attempt(best.solution, f=each, cx=each, cy=each)
     solution = _adjust(replace(solution, cameras=best.solution.cameras), hold_cameras=True)
     return _adjust(solution, best.groups)
+
+
+def calibrate_outside(solution: Solution, masks: Sequence[np.ndarray]) -> Camera:
+    """One lens for a clip, by the points that lie in none of its key frames' `masks`. What moves in
+    those can pass for a zoom."""
+    (points, frames), inside = solution.observations.T, np.zeros(len(solution.pixels), bool)
+    for frame, camera in zip(solution.placed.tolist(), solution.cameras, strict=True):
+        columns, rows = camera.nearest_indices(solution.pixels[frames == frame])
+        inside[frames == frame] = masks[frame][rows, columns]
+    kept, one = ~np.isin(points, points[inside]), np.zeros(len(solution.cameras), int)
+    still = replace(
+        solution, observations=solution.observations[kept], pixels=solution.pixels[kept]
+    )
+    for term in "focal", "centre", "radial":
+        still = _tie(still, one, term, 1)
+    return _adjust(_adjust(_normalise(still))).cameras[0]
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ _FLATNESS = 1500 * np.array([0, 0, 1, 1, 1, 0.1, 0, 0, 1, 0, 0, 1])
 
 def prior_rows(shape: Primitives, joints: Sequence[Joint], flat: float) -> np.ndarray:
     """[R, 6 J + SHAPE N + 1]: derivatives by the joints and the primitives, then the residual.
-    `flat` is the weight of flatness, from 0 to 1."""
+    `flat` is the weight of flatness, from 0 to 1; as it yields, so does shrinking."""
     first, vectors, rows = 6 * len(joints), shape.vectors.reshape(-1, 12), []
     places = first + SHAPE * np.arange(len(shape))[:, None] + np.arange(12)
 
@@ -32,9 +32,9 @@ def prior_rows(shape: Primitives, joints: Sequence[Joint], flat: float) -> np.nd
         for columns, derivatives in (*blocks, ([-1], residual.reshape(-1, 1))):
             rows[-1][:, columns] = np.sqrt(np.reshape(cost, (-1, 1))) * derivatives
 
-    shrinking, flatness = _SHRINKING * (np.arange(12) >= 3), _FLATNESS * flat
+    shrinking, flatness = _SHRINKING * (flat or 1) * (np.arange(12) >= 3), _FLATNESS * flat
     flatness[5] = _FLATNESS[5] * (flat > 0)
-    rest = np.eye(12)[5] * np.median(vectors[:, 5]) * flatness[5] / (flatness[5] + _SHRINKING)
+    rest = np.eye(12)[5] * np.median(vectors[:, 5]) * flatness[5] / (flatness[5] + shrinking[5])
     add(
         np.tile(shrinking + flatness, len(shape)),
         vectors - rest,
