@@ -25,6 +25,9 @@ from orbitwin.settings import Device
 from orbitwin.verify import refuse_if_wrong
 
 _CHECKS = "stereo_agreement", "seen_share", "held_out_psnr", "held_out_correlation"
+_WHOLE = (
+    2 / 3
+)  # of the key frames; with fewer placed, a side that was filmed is likely to be missing
 
 
 def publish(products: dict[str, Any], options: Options, report: Report, out: Path | None) -> None:
@@ -47,6 +50,7 @@ def publish(products: dict[str, Any], options: Options, report: Report, out: Pat
             "shares too little pattern with the rest. The model is of the placed frames alone."
         )
     report.warnings += filter(None, [lost])
+    report.is_partial |= len(frames) < _WHOLE * len(keys.frames)
     if not trajectory.stands:
         report.facts["object_moves"] = True
     if not (found := products.get("discover")):

@@ -29,6 +29,12 @@ _CUT_POINTS = 6000
 _MIN_POINTS = 60
 WATCHED = 0.4  # the attention that some of an object's points have
 _LEAST_DEPTH = 0.5  # of the frame's share of pixels with a depth, on a thing that stands still
+_NO_DEPTH = (
+    "The frames' cameras give no depth where they look. Walk round the object in smaller steps and "
+    "in good light; a patterned mat helps.",
+    "The object moves before the camera, and its poses give no depth. Turn it more slowly, or put "
+    "it down and walk round it.",
+)
 
 
 @dataclass(frozen=True)
@@ -48,16 +54,13 @@ def find_salient(
     seed: int,
 ) -> Saliency:
     name = "user" if prompts.any else segmenter if segmenter in SEGMENTERS else "transformer"
-    if foreground and len(cloud.points) < _MIN_POINTS:
-        raise ScanError(
-            "The object moves before the camera, and its poses give no depth. Turn it more slowly, "
-            "or put it down and walk round it."
-        )
-    need_points(len(cloud.points))
+    if len(cloud.points) < _MIN_POINTS:
+        raise ScanError(_NO_DEPTH[foreground is not None])
     if foreground or (prompts.masks and not prompts.points):  # the masks will vote
         return Saliency(np.ones(len(cloud.points)), name)
     rng, kept = np.random.default_rng(seed), is_dense(cloud)
-    need_points(kept.sum())
+    if kept.sum() < _MIN_POINTS:
+        raise ScanError(_NO_DEPTH[False])
     points, features = cloud.points[kept].astype(float), cloud.features[kept]
     attention = orbit.attention(points, trajectory.cameras) ** 3
     planes = backdrops(points, attention, trajectory.cameras, cloud.voxel, rng)

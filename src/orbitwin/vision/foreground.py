@@ -24,6 +24,7 @@ _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a
 _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
 _CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usual ones
 _LEAST_HELD = 0.25  # share of the probes that show a hand
+_HAND_VOTES = 3  # of a hand's segment; a finger is also a segment by itself
 _SHARPNESS = 30.0  # log odds for a unit of cosine, between a patch and a labelled token
 _MOST_LIMBS, _MOST_MISSES = 12, 4  # prompts for what a mask lacks; those in a row that add nothing
 _CONFIDENT = 0.6  # the IoU that SAM expects of a segment
@@ -127,17 +128,18 @@ def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray
     fine = cv2.resize(salient.astype(np.float32), size)
     rim = ndimage.binary_dilation(_bars(image, size), border_value=1)
     middle = fine * _attention(fine.shape, None, 0.25)
-    thing, hand = np.zeros((2, *fine.shape), bool)
+    thing, hand = np.zeros((2, *fine.shape), int)
     for mask in (mask.at(size) for mask, score in proposals if score > _CONFIDENT):
         if (mask & _border(mask.shape)).sum() > 0.4 * sum(mask.shape):  # a table or a wall
             continue
         # An arm crosses the border with its whole width; a large object only grazes it.
         if (mask & rim).sum() <= ndimage.distance_transform_edt(mask).max():
-            thing |= mask & (fine[mask].sum() > 0.8 * mask.sum())
+            thing += mask & (fine[mask].sum() > 0.8 * mask.sum())
         elif fine[mask].mean() > 0.15 and middle[mask].sum() < 0.5 * middle.sum():
-            hand |= mask
-    thing &= ~hand
-    both = np.dstack([thing, hand]).astype(np.float32)
+            hand += mask
+    # One segment that runs from a turntable up into the object must not take that piece away.
+    is_thing = thing > _HAND_VOTES * hand
+    both = np.dstack([is_thing, (hand > 0) & ~is_thing]).astype(np.float32)
     return cv2.resize(both, salient.shape[::-1], interpolation=cv2.INTER_AREA).reshape(-1, 2)
 
 
