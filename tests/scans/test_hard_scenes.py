@@ -89,6 +89,7 @@ def test_an_object_that_is_swapped_for_another_is_not_fused_with_it(tmp_path, ro
     points = in_truth(result, cameras, truth_from)[0]
     assert np.median(np.abs((crate if is_crate else robot).distance(points))) < 0.02
     assert "moved or swapped" in result.warnings[0]
+    assert result.status == "partial"
 
 
 def test_a_short_arc_is_refused(tmp_path, robot):
