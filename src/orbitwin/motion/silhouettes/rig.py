@@ -53,6 +53,16 @@ class Rig:
         joints[index] = replace(joints[index], values=values)
         return replace(self, joints=joints)
 
+    def with_axis(self, index: int, axis: np.ndarray) -> "Rig":
+        """Turned about the place where the joint passes its part."""
+        joints, joint = list(self.joints), self.joints[index]
+        own = self.shape[self.shape.parts == index % len(joints) + 1]
+        offsets = own.points(200, np.random.default_rng(0)).reshape(-1, 3) - joint.pivot
+        touching = np.argsort(np.linalg.norm(np.cross(offsets, joint.axis), axis=1))[:20]
+        pivot = joint.pivot + joint.axis * (offsets[touching].mean(0) @ joint.axis)
+        joints[index] = replace(joint, axis=axis, pivot=pivot)
+        return replace(self, joints=joints)
+
     def at_usual_values(self) -> "Rig":
         """With each joint's 0 there, a new axis leaves its part where most views show it."""
         joints = [replace(j, values=np.append(np.median(j.values), j.values)) for j in self.joints]
@@ -145,7 +155,9 @@ class Rig:
         return jacobians
 
 
-def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tuple[Rig, float]:
+def adjust(
+    rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE, hold_axes: bool = False
+) -> tuple[Rig, float]:
     """Also gives the cost."""
     views, count, width = len(rig.times), len(rig.joints), 6 + len(rig.joints)
     free = np.arange(0 if rig.is_carried else 6, width)
@@ -204,6 +216,7 @@ def adjust(rig: Rig, outlines: Outlines, steps: int, noise: float = NOISE) -> tu
                 normal[gauge[:, None], gauge] += _HELD
         floor = np.full(len(gradient), _FLOOR)
         floor[per_view.size :] *= 10 * views / noise**2
+        floor[per_view.size : motions].reshape(-1, 6)[:, :3] += 1e4 * _HELD * hold_axes
         # A roundness that presses against its bound is held, or the rest would count on its step.
         is_bound = rig.shape.roundness == (gradient[blocks[:, 12]] < 0)
         floor[blocks[:, 12]] = np.where(is_bound, _HELD, _ROUNDNESS_FLOOR)

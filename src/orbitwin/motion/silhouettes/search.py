@@ -8,6 +8,7 @@ enough and has to move to do so.
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.points import evenly
@@ -22,6 +23,7 @@ _SEARCH_VIEWS = 20
 _SURVIVORS = 120, 20, 5  # hypotheses in each heat
 _SAME_PLACE = 0.15  # lengths
 _MOST_JOINTS = 4
+_NEARLY_LEVEL, _LEVEL_COST = np.radians(4), 1.03  # the last is times the free fit's cost
 _CLOSE = 1.4  # times the best rival's cost
 _LEAST_GAIN = 0.1, 0.2  # of a joint: for each point of the outlines, and as a share of the cost
 
@@ -50,31 +52,54 @@ def add_joints(rig: Rig, outlines: Outlines, wanted: int | None, rng: np.random.
         rig = min((_grow(own, outlines) for own in close), key=lambda fit: fit[1])[0]
     for index in range(len(rig.joints) - 1):  # they were fitted without the later parts
         rig = _try_square(rig, index, outlines)[0]
-    return adjust(rig, outlines, 40 if rig.joints else 0)[0]
+    return _levelled(*adjust(rig, outlines, 40), outlines) if rig.joints else rig
 
 
 def _grow(rig: Rig, outlines: Outlines) -> tuple[Rig, float]:
     """With the primitives that its last part needs."""
-    rig = _polish(subdivide(rig, outlines, 3), outlines)
+    rig = _try_other_axes(_polish(subdivide(rig, outlines, 3), outlines), outlines)
     rig = _try_square(subdivide(rig, outlines, 1), -1, outlines)[0]
     for _ in range(3):
         rig = adjust(subdivide(rig, outlines, 4), outlines, 12, 2 * NOISE)[0]
     return _try_square(rig, -1, outlines)
 
 
+def _try_other_axes(rig: Rig, outlines: Outlines) -> Rig:
+    """A thin arm that swings fits nearly as well on a cone round another axis, and no small step
+    leads from there. So the last hinge starts again along each main direction, at the place where
+    its part meets its parent."""
+    rig = rig.at_usual_values()
+    *others, joint = rig.joints
+    points, parts = rig.shape.points(200, np.random.default_rng(0)), rig.shape.parts
+    child, parent = (points[parts == k].reshape(-1, 3) for k in (len(rig.joints), joint.parent))
+    meeting, rivals = child[np.argsort(KDTree(parent).query(child)[0])[:20]].mean(0), [rig]
+    trials = _reach(joint) / 2 * np.linspace(-1, 1, 31)
+    for axis in np.eye(3) if joint.is_hinge else ():
+        start = replace(rig, joints=[*others, replace(joint, axis=axis, pivot=meeting)])
+        rivals.append(_polish(rescan(start, -1, outlines.thinned(3), trials, _WIDE), outlines))
+    return min(rivals, key=lambda own: adjust(own, outlines, 0, _WIDE)[1])
+
+
 def _try_square(rig: Rig, index: int, outlines: Outlines) -> tuple[Rig, float]:
     """Outlines change little with an axis's tilt, so the fit creeps towards it. Made things mostly
     move about their main directions, and a second start from the nearest may end lower."""
     rig = rig.at_usual_values()
-    joints, joint = list(rig.joints), rig.joints[index]
-    points = rig.shape.points(200, np.random.default_rng(0))
-    offsets = points[rig.shape.parts == index % len(joints) + 1].reshape(-1, 3) - joint.pivot
-    touching = np.argsort(np.linalg.norm(np.cross(offsets, joint.axis), axis=1))[:20]
-    pivot = joint.pivot + joint.axis * (offsets[touching].mean(0) @ joint.axis)
-    axis = unit(joint.axis * (np.abs(joint.axis) == np.abs(joint.axis).max()))
-    joints[index] = replace(joint, axis=axis, pivot=pivot)
-    fits = (adjust(own, outlines, 25, 2 * NOISE) for own in (rig, replace(rig, joints=joints)))
+    axis = rig.joints[index].axis
+    square = rig.with_axis(index, unit(axis * (np.abs(axis) == np.abs(axis).max())))
+    fits = (adjust(own, outlines, 25, 2 * NOISE) for own in (rig, square))
     return min(fits, key=lambda fit: fit[1])
+
+
+def _levelled(rig: Rig, cost: float, outlines: Outlines) -> Rig:
+    """With each axis plumb or level that nearly is, unless the outlines object. An error of a pixel
+    in the masks tilts an axis by more than a made thing's is off."""
+    level = rig.at_usual_values()
+    for index, joint in enumerate(level.joints):
+        for axis in unit(joint.axis * np.array([(0, 0, 1), (1, 1, 0)])):
+            if axis @ joint.axis > np.cos(_NEARLY_LEVEL):
+                level = level.with_axis(index, axis)
+    level, level_cost = adjust(level, outlines, 20, hold_axes=True)
+    return level if level_cost < _LEVEL_COST * cost else rig
 
 
 def _polish(rig: Rig, outlines: Outlines) -> Rig:
