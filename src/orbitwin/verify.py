@@ -31,7 +31,7 @@ _LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
 _SURE_SUPPORT = 3  # consistent views
-_LEAST_CORRELATION, _GOOD_CORRELATION = (0.45, 0.25), 0.6  # the least: rigid, and with joints
+_LEAST_CORRELATION, _GOOD_CORRELATION = 0.45, 0.6
 _LEAST_NCC = 0.55  # of the typical frame's
 _OUTLINED_SPAN_DEG = 60  # from views that lie closer together, silhouettes bound no depth
 _LEAST_AGREEMENT = 0.33  # of the object's pixels, that stereo must then confirm
@@ -100,7 +100,7 @@ class Measures:
                 f"{self.stereo_agreement:.0%} of the surface, so its depth is unknown. Film the "
                 "object from all sides."
             )
-        if self.held_out_correlation < _LEAST_CORRELATION[self.has_joints]:
+        if self.held_out_correlation < _LEAST_CORRELATION:
             return (
                 "The model does not look like the frames kept out of the fit (correlation "
                 f"{self.held_out_correlation:.2f}). Film it again, slowly, in even light."

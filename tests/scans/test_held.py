@@ -34,6 +34,7 @@ def test_a_toy_turned_in_a_hand_comes_out_without_the_hand(tmp_path, truth_from)
     samples = trimesh.sample.sample_surface(mesh, 400_000, seed=0)[0]
     points = transform_points(truth_from(result.out, cameras) @ Z_UP_FROM_GLTF, samples)
     off_toy, off_hand = stage.distance(points), scenes.Stage(stage.clutter).distance(points)
+    assert result.urdf is None
     assert np.abs(off_toy).mean() < 0.008
     assert np.mean((off_toy > 0.03) & (off_hand < 0.01)) < 0.002
     assert np.ptp(points, axis=0)[[0, 2]] == pytest.approx([0.84, 1.02], abs=0.06)

@@ -15,7 +15,7 @@ from orbitwin.mesh.extraction import mesh_parts
 from orbitwin.mesh.model import Model
 from orbitwin.mesh.texture import TexturedMesh
 from orbitwin.motion import bundle
-from orbitwin.motion.joints.carried import follow_carried
+from orbitwin.motion.joints.carried import follow_carried, follow_rigid
 from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.joints.search import find_joints
 from orbitwin.motion.schur import POINT_PRIOR, Linearised
@@ -59,6 +59,11 @@ def tracked_views(stage, rng, strays=0.1, noise=0.25):
     table = np.array(rows)
     seen = [table[table[:, 0] == view] for view in range(VIEWS)]
     return [TrackedView(rows[:, 1].astype(int), rows[:, 2:]) for rows in seen]
+
+
+def carried(tracked, lens, is_calibrated, wanted, seed):
+    rigid = follow_rigid(tracked, lens, is_calibrated)
+    return follow_carried(rigid, tracked, is_calibrated, wanted, seed)
 
 
 def with_drawer():
@@ -107,7 +112,7 @@ def test_a_rigid_object_has_no_joint_however_many_tracks_stray(robot, rng):
 )
 def test_a_carried_objects_joints_are_found_with_no_camera_given(stage):
     rng = np.random.default_rng(0)
-    found = follow_carried(tracked_views(stage, rng), CAMERAS[0], True, None, 0).trajectory
+    found = carried(tracked_views(stage, rng), CAMERAS[0], True, None, 0).trajectory
     assert len(found.cameras) == VIEWS
     assert sorted(j.kind for j in found.joints) == [j.kind for j in stage.joints]
     for true in stage.joints:  # any part may be the root, and the scale is free
@@ -118,20 +123,20 @@ def test_a_carried_objects_joints_are_found_with_no_camera_given(stage):
 
 def test_a_carried_rigid_object_gets_no_joint(robot):
     tracked = tracked_views(robot, np.random.default_rng(0), 0.25)
-    assert follow_carried(tracked, CAMERAS[0], True, None, 0) is None
+    assert carried(tracked, CAMERAS[0], True, None, 0) is None
 
 
 @pytest.mark.parametrize("count", [0, 30, 200])
 def test_tracks_that_wander_give_no_carried_object(count, rng):
     places = rng.uniform(0.3, 0.7, (count, 2)) + rng.normal(0, 0.003, (10, count, 2)).cumsum(0)
     tracked = [TrackedView(np.arange(count), each) for each in places]
-    assert follow_carried(tracked, CAMERAS[0], False, None, 0) is None
+    assert carried(tracked, CAMERAS[0], False, None, 0) is None
 
 
 def test_a_carried_objects_tracks_give_the_focal_length():
     tracked = tracked_views(scenes.chest_on_table(VIEWS), np.random.default_rng(0))
     lens = replace(CAMERAS[0], focal=1.2 * CAMERAS[0].focal)
-    found = follow_carried(tracked, lens, False, 1, 0).trajectory
+    found = carried(tracked, lens, False, 1, 0).trajectory
     assert found.cameras[0].focal == pytest.approx(CAMERAS[0].focal, rel=0.02)
 
 
@@ -142,7 +147,7 @@ def test_views_beyond_where_a_moving_part_was_lost_are_left_out():
     for view in range(33, VIEWS):
         on_base = tracked[view].names % len(stage.shapes) != len(stage.shapes) - 1
         tracked[view] = TrackedView(tracked[view].names[on_base], tracked[view].places[on_base])
-    found = follow_carried(tracked, CAMERAS[0], True, None, 0).trajectory
+    found = carried(tracked, CAMERAS[0], True, None, 0).trajectory
     assert found.frames.tolist() == list(range(33))
 
 

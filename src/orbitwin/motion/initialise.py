@@ -20,7 +20,7 @@ from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.motion.joints.carried import Carried, follow_carried
+from orbitwin.motion.joints.carried import Carried, follow_carried, follow_rigid
 from orbitwin.motion.sfm.known import known_solution
 from orbitwin.motion.sfm.lenses import calibrate_outside
 from orbitwin.motion.sfm.problem import USUAL_FOCAL_RATIO, Solution
@@ -107,9 +107,11 @@ def initialise(
             lens = _background_lens(standing, found) if is_calibrated else _usual_lens(footage)
             frames = footage.keys.frames
             tracked = track_within(footage.source, frames, lens.size.max(), found.objects)
-            if carried := follow_carried(tracked, lens, is_calibrated, joints, seed):
+            rigid = follow_rigid(tracked, lens, is_calibrated)
+            if carried := follow_carried(rigid, tracked, is_calibrated, joints, seed):
                 yield Initial(carried.trajectory, Solution.given([]), found, carried)
-            if joints in (None, 1) and (plain := follow_silhouettes(footage, found, tracked, lens)):
+            evidence = footage, found, tracked, lens, rigid.explained_within if rigid else 0
+            if joints in (None, 1) and (plain := follow_silhouettes(*evidence)):
                 yield Initial(plain[0].trajectory, Solution.given([]), plain[1], plain[0])
             if carried:
                 return  # any rigid solution would follow one part alone

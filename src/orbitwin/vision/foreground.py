@@ -26,7 +26,7 @@ _CLEARLY, _FAINTLY = 0.4, 0.62  # of the way from the oddest patches to the usua
 _LEAST_HELD = 0.25  # share of the probes that show a hand
 _HAND_VOTES = 3  # of a hand's segment; a finger is also a segment by itself
 _SHARPNESS = 30.0  # log odds for a unit of cosine, between a patch and a labelled token
-_MOST_LIMBS, _MOST_MISSES = 12, 4  # prompts for what a mask lacks; those in a row that add nothing
+_MOST_LIMBS = 12  # prompts for what a mask lacks
 _CONFIDENT = 0.6  # the IoU that SAM expects of a segment
 _FINE = 4  # pixels across a patch, where segments are compared
 _WHOLE, _NOWHERE = np.array([[0.0, 0], [1, 1]]), np.zeros((0, 2))
@@ -197,15 +197,14 @@ def _complete(
         for side in (mask.at(size), in_crop & ~near, held)
     )
     is_foreign = (np.max(others, 0) > np.maximum(2 * own, 0.005))[colours]
-    asked, misses = ~in_crop | is_foreign | held, 0
+    asked = ~in_crop | is_foreign | held
     for _ in range(_MOST_LIMBS):
         inside = mask.at(size)
         reach = ndimage.distance_transform_edt(~inside)
         room = ndimage.distance_transform_edt(~(asked | inside)) * (reach < 3 * _FINE)
         room *= likely
-        if room.max() < 0.3 or misses == _MOST_MISSES:
+        if room.max() < 0.3:
             break
-        misses += 1
         seed = np.unravel_index(room.argmax(), room.shape)
         asked[tuple(slice(max(k - _FINE, 0), k + _FINE) for k in seed)] = True
         for limb, score in crop.prompt((np.array([seed[::-1]]) + 0.5) / size, _NOWHERE):
@@ -214,5 +213,5 @@ def _complete(
                 added
             ].sum() < 0.4 * added.sum()
             if score > _CONFIDENT and is_limb and reach[added].min() < 2 * _FINE:
-                mask, misses = mask.joined(limb), 0
+                mask = mask.joined(limb)
     return mask

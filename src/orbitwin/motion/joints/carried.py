@@ -44,43 +44,53 @@ class Carried:
     parts: list[MovingPart]
 
 
-def follow_carried(
-    tracked: Sequence[TrackedView], lens: Camera, is_calibrated: bool, wanted: int | None, seed: int
-) -> Carried | None:
-    """`tracked` are of each key frame, and `wanted` is the number of joints, if the user gave it.
-    None unless the tracks show a joint, and tell its motion."""
-
-    def grow(start: Reconstruction) -> Reconstruction:
-        """Again, where the lens turns out to differ: a wrong one loses views and tracks."""
-        for _ in range(_CALIBRATIONS):
-            model = start.grown()
-            for _ in range(0 if is_calibrated else _CALIBRATIONS):
-                model = model.calibrated(tracked)
-            if abs(model.lens.focal[0] / start.lens.focal[0] - 1) < _SAME_FOCAL:
-                break
-            start = replace(model, span=start.span)
-        return model
-
+def follow_rigid(
+    tracked: Sequence[TrackedView], lens: Camera, is_calibrated: bool
+) -> Reconstruction | None:
+    """`tracked` are of each key frame."""
     lens = replace(lens, world_from_camera=np.eye(4))
     rays = in_space(tracked, [lens] * len(tracked))[0]
     starts = [start_at(rays, lens, first) for first in evenly(len(tracked) - 3, _STARTS).tolist()]
-    if not any(starts):
+    best = max(filter(None, starts), key=lambda start: start[0], default=None)
+    return _grow(best[1], tracked, is_calibrated) if best else None
+
+
+def follow_carried(
+    model: Reconstruction | None,
+    tracked: Sequence[TrackedView],
+    is_calibrated: bool,
+    wanted: int | None,
+    seed: int,
+) -> Carried | None:
+    """From the rigid `model`; `wanted` is the number of joints, if the user gave it. None unless
+    the tracks show a joint, and tell its motion."""
+    if not model or not (found := find_joints(model.in_parts[0], _BOX, 1, seed)):
         return None
-    model = grow(max(filter(None, starts), key=lambda start: start[0])[1])
-    if not (found := find_joints(model.in_parts[0], _BOX, 1, seed)):
-        return None
-    jointed = grow(_with_joint(model, found[0]))
+    jointed = _grow(_with_joint(model, found[0]), tracked, is_calibrated)
     if jointed.explained < model.explained + _LEAST_GAIN:
         return None
     model = _linked(_with_other_joints(_rooted(jointed), wanted, seed))
     return _finish(model.adjusted(_FINAL_SAMPLE)) if _is_determined(model) else None
 
 
+def _grow(
+    start: Reconstruction, tracked: Sequence[TrackedView], is_calibrated: bool
+) -> Reconstruction:
+    """Again, where the lens turns out to differ: a wrong one loses views and tracks."""
+    for _ in range(_CALIBRATIONS):
+        model = start.grown()
+        for _ in range(0 if is_calibrated else _CALIBRATIONS):
+            model = model.calibrated(tracked)
+        if abs(model.lens.focal[0] / start.lens.focal[0] - 1) < _SAME_FOCAL:
+            break
+        start = replace(model, span=start.span)
+    return model
+
+
 def _is_determined(model: Reconstruction) -> bool:
     """Whether the tracks fit, and each part has been seen from far enough apart to have a depth."""
-    views, rays = slice(*model.span), model.rays
-    within = ((rays.views >= views.start) & (rays.views < views.stop)).sum()
-    if model.counts[model.parts >= 0].sum() < _LEAST_EXPLAINED * within:
+    views = slice(*model.span)
+    if model.explained_within < _LEAST_EXPLAINED:
         return False
     for part, tracks in enumerate(model.in_parts):
         if len(points := model.points[model.on_part(part)]) < _LEAST_POINTS:

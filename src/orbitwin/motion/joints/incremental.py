@@ -61,6 +61,12 @@ class Reconstruction:
         return float(self.counts[self.parts >= 0].sum() / len(self.rays.views))
 
     @property
+    def explained_within(self) -> float:
+        """The same, of those in the placed views."""
+        views = self.rays.views
+        return self.explained / np.mean((views >= self.span[0]) & (views < self.span[1]))
+
+    @property
     def is_lost(self) -> bool:
         return len(self.on_part(0)) < LEAST_TRACKS
 

@@ -15,6 +15,7 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import unit
 from orbitwin.motion.joints.carried import Carried
+from orbitwin.motion.joints.growth import INLIER
 from orbitwin.motion.silhouettes.following import follow, reverse_depth
 from orbitwin.motion.silhouettes.layouts import lay_out, stoutness
 from orbitwin.motion.silhouettes.masks import relabel
@@ -40,13 +41,19 @@ _MOST_ERROR = 2.5  # pixels, of a track that takes part in the last steps
 _LEAST_OVERLAP = 0.7  # with the masks
 _LEAST_SWING = 0.04, np.radians(12)  # a slider's, a hinge's
 _JOINT_GAIN = 0.45  # of its own cost, by which it must beat the best rigid explanation
+_LEAST_EXPLAINED = 0.75  # of the tracks that a rigid object does
 _LOST = 3.0  # times the usual view's cost
 
 
 def follow_silhouettes(
-    footage: Footage, found: Foreground, tracked: Sequence[TrackedView], lens: Camera
+    footage: Footage,
+    found: Foreground,
+    tracked: Sequence[TrackedView],
+    lens: Camera,
+    rigid_share: float,
 ) -> tuple[Carried, Foreground] | None:
-    """Also gives better masks. None unless a slender object with a joint explains them."""
+    """Also gives better masks. None unless a slender object with a joint explains them. A rigid
+    object explains `rigid_share` of the tracks' observations."""
     small = lens.resized(min(_SIDE / lens.size.max(), 1))
     masks, hands = (
         np.array([m.at(small.size) for m in own]) for own in (found.objects, found.hands)
@@ -57,7 +64,7 @@ def follow_silhouettes(
     )
     times = np.array([frame.time for frame in footage.keys.frames])
     rays = in_space(tracked, [replace(lens, world_from_camera=np.eye(4))] * len(tracked))[0]
-    if not (fitted := fit_carried(masks, hands, images, small, times, rays)):
+    if not (fitted := fit_carried(masks, hands, images, small, times, rays, rigid_share)):
         return None
     rig, outlines, masks = fitted
     costs = rig.compare(outlines, 2 * NOISE).costs
@@ -76,6 +83,7 @@ def fit_carried(
     lens: Camera,
     times: np.ndarray,
     tracks: Tracks | None = None,
+    rigid_share: float = 0,
 ) -> tuple[Rig, Outlines, np.ndarray] | None:
     """Also gives better masks, and their outlines."""
     if np.median([stoutness(mask) for mask in masks]) > _STOUTEST:
@@ -99,6 +107,9 @@ def fit_carried(
         fits = (adjust(each, outlines, 8, 2 * NOISE) for each in (rig, again))
         rig = min(fits, key=lambda fit: fit[1])[0]
         rig = adjust(subdivide(rig, outlines, 3), outlines, _STEPS)[0]
+        # The outlines of a rigid thing that turns right round can pass for a flat one's.
+        if done == 0 and tracks and _explained(rig, tracks) < _LEAST_EXPLAINED * rigid_share:
+            return None
         if done == 1 and not _needs_joint(rig, outlines):
             return None
     if tracks:
@@ -109,6 +120,11 @@ def fit_carried(
     rig = adjust(replace(rig, flatness=_LAST_FLATNESS), outlines, _LAST_STEPS)[0]
     overlap = np.median(overlaps(rig.masks(lens) & ~hands, masks & ~hands))
     return (rig, outlines, better) if overlap >= _LEAST_OVERLAP else None
+
+
+def _explained(rig: Rig, tracks: Tracks) -> float:
+    errors = Reprojection(tracks, rig.camera_from_root, rig.joints, NOISE).errors
+    return float(np.average(errors < INLIER, weights=np.diff(tracks.starts)))
 
 
 def _needs_joint(rig: Rig, outlines: Outlines) -> bool:
