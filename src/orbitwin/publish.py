@@ -25,9 +25,8 @@ from orbitwin.settings import Device
 from orbitwin.verify import refuse_if_wrong
 
 _CHECKS = "stereo_agreement", "seen_share", "held_out_psnr", "held_out_correlation"
-_WHOLE = (
-    2 / 3
-)  # of the key frames; with fewer placed, a side that was filmed is likely to be missing
+# Of the key frames; with fewer placed, a side that was filmed is likely to be missing.
+_WHOLE = 2 / 3
 
 
 def publish(products: dict[str, Any], options: Options, report: Report, out: Path | None) -> None:

@@ -10,6 +10,7 @@ from orbitwin.mesh.tessellation import FullSurface
 from orbitwin.mesh.texture import bake, unwrap_parts
 from orbitwin.mesh.views import Views
 from orbitwin.motion.joints.refine import Posing, posed_scene
+from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf.backdrop import Backdrop
 from orbitwin.sdf.backend import descent_on
 from orbitwin.sdf.crops import Crops
@@ -52,8 +53,9 @@ def texture_model(
         [hidden[view] for view in views],
         Originals(located.footage.source, frames),
     )
+    full = in_parallel(FullSurface.of, surfaces.meshes)
     light = unwrap_parts(within_budget(surfaces.meshes, settings.triangles), settings.texture_side)
-    mesh = bake(light, list(map(FullSurface.of, surfaces.meshes)), shown, settings.texture_side)
+    mesh = bake(light, list(full), shown, settings.texture_side)
     weights = np.eye(len(joints) + 1)[mesh.parts]
     if surfaces.bones:
         weights = skin_weights(mesh.vertices, mesh.parts, surfaces.bones, joints)

@@ -82,13 +82,13 @@ class CameraSettings:
 @dataclass(frozen=True)
 class CloudSettings:
     views: int  # that get a depth map of the whole scene
-    feature_views: int  # that get DINOv2 features
+    feature_views: int  # that get DINOv2 features, and a mask of what stands still
 
 
 @dataclass(frozen=True)
 class MaskSettings:
     probes: int  # views that the salient points prompt
-    views: int  # that the probes' vote prompts
+    views: int  # that get a mask of all parts, where there are joints
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ PRESETS = {
     Quality.PREVIEW: Preset(
         FrameSettings(40, 100, 1024),
         CameraSettings(1500, 800),
-        CloudSettings(40, 12),
+        CloudSettings(32, 14),
         MaskSettings(5, 14),
         ViewSettings(36, 360),
         FitSettings(120, (120,)),
@@ -133,7 +133,7 @@ PRESETS = {
     Quality.STANDARD: Preset(
         FrameSettings(60, 140, 1600),
         CameraSettings(2500, 1024),
-        CloudSettings(48, 12),
+        CloudSettings(48, 24),
         MaskSettings(6, 24),
         ViewSettings(60, 800),
         FitSettings(180, (232,)),
@@ -142,7 +142,7 @@ PRESETS = {
     Quality.HIGH: Preset(
         FrameSettings(100, 200, 2400),
         CameraSettings(4000, 1600),
-        CloudSettings(100, 40),
+        CloudSettings(100, 60),
         MaskSettings(10, 60),
         ViewSettings(100, 1100),
         FitSettings(440, (400, 128)),

@@ -9,8 +9,9 @@ from dataclasses import replace
 import cv2
 import numpy as np
 
+from orbitwin.discovery.cloud_view import CloudView
 from orbitwin.discovery.saliency import grow, need_points
-from orbitwin.discovery.segment import CloudView, Segmentation
+from orbitwin.discovery.segment import Segmentation
 from orbitwin.errors import ScanError
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import silhouette

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import lobpcg
 
 from orbitwin.geometry.points import neighbour_distance
 from orbitwin.geometry.transforms import unit
-from orbitwin.runtime.threads import kernel
+from orbitwin.runtime.threads import in_parallel, kernel
 
 _HEADS = 6
 _TAU = 0.3
@@ -21,7 +21,7 @@ _GAMMA = 0.05
 _THETA = 0.1
 _NEIGHBOURS = 20
 _SPLITS = 40
-_ROWS = 256
+_ROWS = 64
 
 
 def affinity(points: np.ndarray, features: np.ndarray) -> np.ndarray:
@@ -32,9 +32,12 @@ def affinity(points: np.ndarray, features: np.ndarray) -> np.ndarray:
         np.float32, order="C"
     )
     weights = np.empty((len(points), len(points)), np.float32)
-    for first in range(0, len(points), _ROWS):
+
+    def fill(first: int) -> None:
         cosines = heads[:, first : first + _ROWS] @ heads.transpose(0, 2, 1)
         _weigh(cosines.max(0), places, first, weights)
+
+    list(in_parallel(fill, range(0, len(points), _ROWS)))
     return weights
 
 

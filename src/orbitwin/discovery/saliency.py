@@ -142,8 +142,8 @@ def tucked_under(
 
 def _eludes_stereo(footage: Footage, cloud: Cloud) -> bool:
     """Whether what stands out in the middle of the frames has no depth, unlike a bare floor."""
-    salient, shares = salient_patches([footage.describe(k).tokens for k in cloud.described]), []
-    for frame, patches in zip(cloud.described, salient, strict=True):
+    salient, shares = salient_patches(footage.tokens(cloud.glanced)), []
+    for frame, patches in zip(cloud.glanced, salient, strict=True):
         view = cloud.views[frame]
         found = view.support > 1
         shares.append([found[pictures.stretched(patches, view.depth_camera)].mean(), found.mean()])

@@ -51,9 +51,12 @@ def arc_deg(cameras: Sequence[Camera]) -> float:
     return float(360 - np.degrees(np.diff(bearings, append=bearings[0] + 2 * np.pi).max()))
 
 
-def spread_out(cameras: Sequence[Camera], count: int) -> np.ndarray:
-    """Sorted indices of at most `count` cameras, each as far as can be from those before it."""
-    return np.sort(farthest_points(np.array([camera.position for camera in cameras]), count))
+def spread_out(cameras: Sequence[Camera], count: int, given: Sequence[int] = (0,)) -> np.ndarray:
+    """Sorted indices of at most `count` cameras: the `given` ones, and then each as far as can be
+    from those before it."""
+    order = np.argsort(~np.isin(np.arange(len(cameras)), given), kind="stable")
+    positions = np.array([camera.position for camera in cameras])[order]
+    return np.sort(order[farthest_points(positions, count, len(given))])
 
 
 def attention(points: np.ndarray, cameras: Sequence[Camera]) -> np.ndarray:

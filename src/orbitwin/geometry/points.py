@@ -32,15 +32,16 @@ def shuffled(names: np.ndarray) -> np.ndarray:
     return names * 7919 % 1009
 
 
-def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
-    """Indices of at most `count` points, each the farthest from those before it."""
+def farthest_points(points: np.ndarray, count: int, given: int = 1) -> np.ndarray:
+    """Indices of at most `count` points: the first `given`, and then each the farthest from those
+    before it."""
     if count >= len(points):
         return np.arange(len(points))
-    return _farthest_points(np.ascontiguousarray(points.T, np.float32), count)
+    return _farthest_points(np.ascontiguousarray(points.T, np.float32), count, given)
 
 
 @kernel
-def _farthest_points(coordinates: np.ndarray, count: int) -> np.ndarray:
+def _farthest_points(coordinates: np.ndarray, count: int, given: int) -> np.ndarray:
     x, y, z = coordinates[0], coordinates[1], coordinates[2]
     nearest = np.full(len(x), np.inf, np.float32)
     bits = nearest.view(np.int32)  # ordered like the floats, and their maximum vectorises
@@ -55,7 +56,7 @@ def _farthest_points(coordinates: np.ndarray, count: int) -> np.ndarray:
         best = np.int64(-1)
         for i in range(len(x)):
             best = max(best, (np.int64(bits[i]) << 32) | i)
-        chosen[k] = best & 0xFFFFFFFF
+        chosen[k] = k if k < given else best & 0xFFFFFFFF
     return chosen
 
 

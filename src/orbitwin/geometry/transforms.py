@@ -16,7 +16,8 @@ def transform_each(a_from_b: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-12)
+    lengths = np.sqrt(np.einsum("...c,...c", vectors, vectors))  # a few times as quick as `norm`
+    return vectors / np.maximum(lengths, 1e-12)[..., None]
 
 
 def cross_matrices(vectors: np.ndarray) -> np.ndarray:

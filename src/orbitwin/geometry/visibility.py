@@ -24,7 +24,7 @@ class Projection:
 
     def sample(self, picture: np.ndarray) -> np.ndarray:
         """[N, ...]: the values under the points, in a picture of the camera's size."""
-        return picture[self.index]
+        return at_indices(picture, self.index[0] * picture.shape[1] + self.index[1])
 
     def behind(self, depth_buffer: np.ndarray) -> np.ndarray:
         """[N]: how far each point lies behind the buffer; infinite outside the frame."""
@@ -32,3 +32,8 @@ class Projection:
 
     def visible(self, depth_buffer: np.ndarray, tolerance: float) -> np.ndarray:
         return self.behind(depth_buffer) < tolerance
+
+
+def at_indices(picture: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    """By flat indices, which is several times as quick as by rows and columns."""
+    return picture.reshape(-1, *picture.shape[2:]).take(indices, 0)

@@ -16,7 +16,7 @@ from orbitwin.mesh.texels import Texels
 from orbitwin.mesh.unwrap import unwrap
 from orbitwin.mesh.views import Views, sight
 from orbitwin.runtime import progress
-from orbitwin.runtime.threads import f32, in_parallel
+from orbitwin.runtime.threads import ahead, f32, in_background, with_progress
 
 _LARGEST_MAP = 2048  # texels; the full surface holds no more
 _SIDE_PER_ORIGINAL = 64  # texels; so 32 frames are read from the input for a texture of 2,048
@@ -59,8 +59,9 @@ def bake(
     tangents = maps.compute_tangents(mesh.vertices, mesh.normals, mesh.uv, mesh.faces)
     frames = np.hstack([mesh.normals, tangents])
     fine = tessellate(Triangles(mesh.vertices, mesh.faces), mesh.parts, mesh.uv, frames, surfaces)
+    shading = in_background(partial(_bake_maps, fine, surfaces, min(side // 2, _LARGEST_MAP)))
     texture, seen, lift = _bake_colour(fine, views, side)
-    texels = Texels.of(fine.uv, fine.atlas_faces, min(side // 2, _LARGEST_MAP))
+    normal_map, occlusion = shading.result()
     areas = trimesh.triangles.area(fine.vertices[fine.faces])
     own = fine.welded[: len(mesh.vertices)]
     return TexturedMesh(
@@ -68,17 +69,24 @@ def bake(
         texture=texture,
         seen=seen[own],
         seen_share=float(np.average(seen[fine.faces].mean(1), weights=areas)),
-        normal_map=maps.bake_normals(texels, fine, surfaces),
-        occlusion=maps.bake_occlusion(texels, fine),
+        normal_map=normal_map,
+        occlusion=occlusion,
         shading=None if (lift == 1).all() else 1 / lift[own, None],
     )
 
 
+def _bake_maps(
+    fine: Tessellation, surfaces: Sequence[FullSurface], side: int
+) -> tuple[np.ndarray, np.ndarray]:
+    texels = Texels.of(fine.uv, fine.atlas_faces, side)
+    return maps.bake_normals(texels, fine, surfaces), maps.bake_occlusion(texels, fine)
+
+
 def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarray, ...]:
     """The texture, which vertices are seen, and by how much each was brightened."""
-    count = len(views.cameras)
-    looking = in_parallel(partial(sight, fine, views), range(count))
-    sightings = list(progress.track(looking, "weighing frames", count))
+    sightings = with_progress(
+        partial(sight, fine, views), range(len(views.cameras)), "weighing frames"
+    )
     colours, clarity, merits, sureness = (
         np.array([getattr(each, name) for each in sightings])
         for name in ("colours", "clarity", "merit", "sureness")
@@ -100,7 +108,7 @@ def _bake_colour(fine: Tessellation, views: Views, side: int) -> tuple[np.ndarra
     texels = Texels.of(fine.uv, fine.atlas_faces, side)
     sums = texels.new_sums(base[fine.welded])
     used = np.flatnonzero(weights.any(1)).tolist()
-    for view, image in progress.track(views.read_scaled(used, scales), "baking", len(used)):
+    for view, image in progress.track(ahead(views.read_scaled(used, scales)), "baking", len(used)):
         scale = f32(image.shape[1::-1] / views.cameras[view].size)
         low = (sightings[view].corner * scale).astype(int)
         high = low + (sightings[view].grey.shape[::-1] * scale).astype(int) + 1

@@ -70,7 +70,6 @@ def solve_standing(
     footage: Footage, known: dict[int, Record], settings: CameraSettings, seed: int
 ) -> Solution:
     """Cameras against the background; none if it shows that the camera is fixed."""
-    footage.networks.prefetch()
     if known:
         sizes = [footage.size(frame) for frame in range(len(footage))]
         return known_solution(known, footage.keys.frames, sizes)
@@ -96,9 +95,7 @@ def initialise(
         if stood_up is None:
             yield Initial.of(standing)
         progress.say("  following the object itself")
-        tokens = [
-            footage.describe(k).tokens for k in progress.track(range(len(footage)), "features")
-        ]
+        tokens = footage.tokens(range(len(footage)))
         found = segment_foreground(tokens, footage.read, footage.encode, dict(prompts.points))
         for frame, mask in prompts.masks.items():
             found.objects[frame] = mask

@@ -9,10 +9,11 @@ too. OpenMP and OpenBLAS both do so by default, which made them 10 to 80 times a
 
 import functools
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from contextvars import copy_context
+from itertools import islice
 from typing import Any, TypeVar, cast
 
 import loky
@@ -20,6 +21,7 @@ import numba
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from orbitwin.runtime import progress
 from orbitwin.runtime.jit import cache_on_disk
 
 Item = TypeVar("Item")
@@ -56,6 +58,13 @@ def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
     return _pool(os.getpid()).map(lambda item: context.copy().run(work, item), items)
 
 
+def with_progress(
+    work: Callable[[Item], Result], items: Collection[Item], label: str
+) -> list[Result]:
+    """`in_parallel`, for work that takes long enough to be shown."""
+    return list(progress.track(in_parallel(work, items), label, len(items))) if len(items) else []
+
+
 @functools.cache
 def _pool(process: int) -> ThreadPoolExecutor:
     """One for each process, since a forked child has its parent's pool but none of its threads."""
@@ -73,6 +82,16 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
     future = lone.submit(work)
     lone.shutdown(wait=False)
     return future
+
+
+def ahead(items: Iterable[Item]) -> Iterator[Item]:
+    """The same items, each made on a thread of its own while the one before it is used."""
+    rest, context = iter(items), copy_context()
+    with ThreadPoolExecutor(1) as lone:
+        coming = lone.submit(context.run, list, islice(rest, 1))
+        while made := coming.result():
+            coming = lone.submit(context.run, list, islice(rest, 1))
+            yield made[0]
 
 
 def in_ranges(work: Callable[..., Result], count: int, *arguments: Any) -> list[Result]:

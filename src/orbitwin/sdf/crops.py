@@ -19,7 +19,7 @@ from orbitwin.vision import pictures
 from orbitwin.vision.masks import Mask
 from orbitwin.vision.stereo import DepthView, blank, measure_depth
 
-_MARGIN = 0.12  # of the box's diagonal, round the object in each picture
+_MARGIN, _NEAR = 0.12, 0.03  # of the box's diagonal: round the object in a picture; in full detail
 _WORTH_READING = 1.5  # times a key frame's size, from which its photo is read again
 
 
@@ -70,7 +70,8 @@ def crop_views(
         blank(image, moving[k].in_window(cameras[k], pinhole)) if k in moving else image
         for k, image, pinhole in zip(chosen.tolist(), images, pinholes, strict=True)
     ]
-    views = measure_depth(blanked, pinholes, box.centre, 3, seed)
+    details = [_round_object(points, box, pinhole.resized(0.5)) for pinhole in pinholes]
+    views = measure_depth(blanked, pinholes, box.centre, 3, seed, details=details)
     for k, view in zip(chosen.tolist(), views, strict=True):
         if wide := wide_views.get(k):
             _add_distant_depth(view, wide, view.camera.project(box.corners)[1].max())
@@ -84,6 +85,14 @@ def crop_views(
     # The fit gets the whole pictures, in which an edge is the object's and not its mask's.
     views = [replace(view, image=image) for view, image in zip(views, images, strict=True)]
     return Crops(chosen, views, owners)
+
+
+def _round_object(points: np.ndarray, box: Box, camera: Camera) -> np.ndarray:
+    """The pixels in and near the `points`' convex hull."""
+    span = camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre)
+    hull = cv2.convexHull(np.clip(camera.project(points)[0], -1e4, 1e4).astype(np.int32))
+    drawn = cv2.fillConvexPoly(np.zeros(camera.shape, np.uint8), hull, 1)
+    return cv2.polylines(drawn, [hull], True, 1, int(2 * _NEAR * span) + 1) > 0
 
 
 def _larger_photo(

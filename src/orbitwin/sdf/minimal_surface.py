@@ -42,18 +42,26 @@ def _beyond_minimal_surface(field: SdfGrid, scene: Scene, facing: float, wall: i
     kept = solid & ndimage.maximum_filter(pins, 2 * wall + 1)
     most, least = _halve(solid), _halve(kept)
     occupancy = most
+    # As matrices, which BLAS applies several times as fast as a filter runs.
+    x, y, z = (
+        ndimage.gaussian_filter1d(np.eye(n, dtype=np.float32), _BLUR, 0, truncate=3)
+        for n in most.shape
+    )
     for _ in range(_ROUNDS):
         # Blurring and sharpening moves a surface by its mean curvature. Cells with seen surface
         # count as full, or thin walls would not pin it.
-        blurred = ndimage.gaussian_filter(np.maximum(occupancy, least > 0), _BLUR, truncate=3)
+        blurred = np.tensordot(x, y @ np.maximum(occupancy, least > 0) @ z.T, 1)
         occupancy = np.clip(0.5 + 3 * (blurred - 0.5), least, most)
-    within = ndimage.zoom(occupancy, 2, order=1, grid_mode=True, mode="nearest") > 0.4
-    return solid & ~kept & ~within
+    loose = np.nonzero(solid & ~kept)
+    within = ndimage.map_coordinates(occupancy, np.divide(loose, 2) - 0.25, order=1, mode="nearest")
+    removed = np.zeros_like(solid)
+    removed[loose] = within <= 0.4
+    return removed
 
 
 def _halve(mask: np.ndarray) -> np.ndarray:
-    x, y, z = mask.shape
-    return mask.reshape(x // 2, 2, y // 2, 2, z // 2, 2).mean((1, 3, 5), np.float32)
+    corners = (mask[i::2, j::2, k::2].view(np.uint8) for i, j, k in np.ndindex(2, 2, 2))
+    return sum(corners, np.uint8(0)) / np.float32(8)
 
 
 def seen_vertices(proxy: ProxyMesh, scene: Scene, squarely: float = _LEAST_FACING) -> np.ndarray:

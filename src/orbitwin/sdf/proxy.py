@@ -8,6 +8,7 @@ from skimage.measure import marching_cubes
 
 from orbitwin.geometry import raster
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import transform_grouped, unit
 from orbitwin.geometry.triangles import vertex_areas
 from orbitwin.geometry.visibility import Projection
@@ -16,6 +17,8 @@ from orbitwin.sdf import grid
 from orbitwin.sdf.field import SdfGrid, check_surface
 from orbitwin.sdf.scene import Scene
 from orbitwin.vision.stereo import DepthView
+
+_SAMPLED = 32  # views for each part
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,8 @@ class ProxyMesh:
         return (self.vertices - field.origins[self.parts]) / self.voxel
 
     def count(self, scene: Scene, test: Callable[[Visibility], np.ndarray]) -> np.ndarray:
-        """For each vertex, the views in which it passes the `test`."""
+        """For each vertex, the views in which it passes the `test`, as a sample of them tells."""
+        sample = evenly(len(scene.views), _SAMPLED * len(scene.parts))
         normals, voxel = unit(self.areas), np.float32(self.voxel)
 
         def passes(index: int) -> np.ndarray:
@@ -77,7 +81,8 @@ class ProxyMesh:
             at_vertices = depth, facing, behind / voxel, stereo - depth, seen.sample(view.support)
             return test(Visibility(view, seen, buffer / voxel, *at_vertices))
 
-        return np.add.reduce(list(in_parallel(passes, range(len(scene.views)))), dtype=np.int16)
+        counts = np.add.reduce(list(in_parallel(passes, sample.tolist())), dtype=np.int16)
+        return counts * np.float32(len(scene.views) / len(sample))
 
     def render(
         self, world_from_parts: np.ndarray, camera: Camera, shown: np.ndarray | None = None

@@ -8,6 +8,7 @@ import numpy as np
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
+from orbitwin.geometry.visibility import at_indices
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.sdf import neus
 from orbitwin.sdf.backdrop import Backdrop, unlike_nearest
@@ -103,9 +104,10 @@ def _tiles(
     down, across = np.divmod(np.arange(neus.TILE**2), neus.TILE)
     rows, columns = neus.TILE * top[:, None] + down, neus.TILE * left[:, None] + across
     wholes, halves = rows * size[0] + columns, rows // grow * depth.shape[1] + columns // grow
-    colour = _at(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
+    colour = at_indices(pictures.shrunk(view.image, 2 // grow), wholes) / np.float32(255)
     predictions = [
-        _at(cv2.resize(g, size), wholes) for g in backdrop.predictions(index, covered, ground)
+        at_indices(cv2.resize(g, size), wholes)
+        for g in backdrop.predictions(index, covered, ground)
     ]
     mask, has_background = backdrop.scene.masks[index], bool(backdrop.scene.wide_views)
     background_cost = (
@@ -117,8 +119,8 @@ def _tiles(
     slopes = camera.slopes()
     x, y = slopes[0, :, 0][columns], slopes[:, 0, 1][rows]
     voxels_per_depth = np.sqrt(1 + x * x + y * y) / np.float32(voxel)
-    depth, support = np.minimum(depth, 1e6), _at(view.support, halves)
-    found, smooth = _at(depth, halves), _at(cv2.resize(depth, size), wholes)
+    depth, support = np.minimum(depth, 1e6), at_indices(view.support, halves)
+    found, smooth = at_indices(depth, halves), at_indices(cv2.resize(depth, size), wholes)
     found = np.where(np.abs(smooth - found) < 2 * voxel, smooth, found)
     trust = DEPTH_TRUST[support] * (found > 0)
     box_depths = camera.project(box.grown(BOX_MARGIN * box.diagonal).corners)[1]
@@ -126,16 +128,19 @@ def _tiles(
     if mask is not None:
         # SAM fills gaps and loses thin things, so its word yields to stereo's.
         soft = cv2.GaussianBlur(mask.astype(np.float32), (0, 0), _MASK_BLUR[has_background])
-        side, is_behind = 2 * _at(cv2.resize(soft, size), wholes) - 1, found > box_depths.max()
+        side, is_behind = (
+            2 * at_indices(cv2.resize(soft, size), wholes) - 1,
+            found > box_depths.max(),
+        )
         doubt = np.minimum(trust, 1) * ((side > 0) == is_behind) * has_background
         background_cost += _MASK_WEIGHT * side * (1 - doubt)
-    far = _at(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
+    far = at_indices(depth_of_ground(camera), wholes) if ground else np.float32(np.inf)
     occluded = (found > 0) & (found < box_depths.min())
-    ignored = _at(backdrop.scene.ignore[index], halves)
+    ignored = at_indices(backdrop.scene.ignore[index], halves)
     far = np.where(ignored | occluded, 0, far)
     noise = _DEPTH_NOISE[support] * np.float32(backdrop.pixel / voxel)
     # What looks like the backdrop is no highlight, but a place where the surface must go.
-    weight = 1 - _MUTED * _at(specular.highlight, halves) * np.clip(
+    weight = 1 - _MUTED * at_indices(specular.highlight, halves) * np.clip(
         2 * (background_cost - _LIKE_BACKDROP), 0, 1
     )
     if not has_background:
@@ -147,12 +152,7 @@ def _tiles(
             trust * ~ignored,
         )
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
-    noises = noise * (1 + _BULGE_NOISE * _at(specular.bulge, halves)), noise
+    noises = noise * (1 + _BULGE_NOISE * at_indices(specular.bulge, halves)), noise
     pixels = np.dstack([colour, background_cost, *distances, weight, *noises])
     tiles = np.column_stack([np.full(len(top), index), neus.TILE * left, neus.TILE * top])
     return tiles.astype(np.int32), pixels.astype(np.float32, copy=False)
-
-
-def _at(picture: np.ndarray, indices: np.ndarray) -> np.ndarray:
-    """By flat indices, which is several times as quick as by rows and columns."""
-    return picture.reshape(-1, *picture.shape[2:]).take(indices, 0)

@@ -21,11 +21,11 @@ class Dino:
         scale = np.sqrt(_PATCHES / (image.shape[0] * image.shape[1]))
         rows, columns = (max(round(side * scale), 1) for side in image.shape[:2])
         small = cv2.resize(image, (columns * _PATCH, rows * _PATCH), interpolation=cv2.INTER_AREA)
-        found: list[torch.Tensor] = []
-        layer = self._network.encoder.layer[-1].attention.k_proj
-        with torch.inference_mode(), layer.register_forward_hook(lambda *io: found.append(io[2])):
-            found.append(self._network(as_input(small, self._network)).last_hidden_state)
-        keys, tokens = (output[0].float().cpu().numpy() for output in found)
+        with torch.inference_mode():
+            output = self._network(as_input(small, self._network), output_hidden_states=True)
+            last = self._network.encoder.layer[-1]
+            found = last.attention.k_proj(last.norm1(output.hidden_states[-2]))
+        keys, tokens = (own[0].float().cpu().numpy() for own in (found, output.last_hidden_state))
         return Patches(
             keys[1:].reshape(rows, columns, -1), tokens[1:].reshape(rows, columns, -1), keys[0]
         )

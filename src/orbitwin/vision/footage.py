@@ -1,6 +1,7 @@
 """The key frames as the stages read them: pictures, DINOv2 features and SAM, each on demand."""
 
-from concurrent.futures import Future
+from collections.abc import Sequence
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -11,8 +12,9 @@ import numpy as np
 
 from orbitwin.capture.key_frames import KeyFrames, image_size, read_image
 from orbitwin.capture.source import Source, fitted_size
+from orbitwin.geometry.points import evenly
 from orbitwin.runtime.devices import torch_device
-from orbitwin.runtime.threads import in_background
+from orbitwin.runtime.threads import in_background, with_progress
 from orbitwin.settings import Device
 from orbitwin.vision.features import Patches
 from orbitwin.vision.masks import Promptable
@@ -23,13 +25,6 @@ from orbitwin.vision.weights import DINO, SAM
 class Networks:
     device: Device
     are_needed: bool  # for certain, by a later stage
-
-    def prefetch(self) -> None:
-        """PyTorch and the weights take seconds to load, which can pass while cameras are solved."""
-        if self.are_needed:
-            for weights in DINO, SAM:
-                weights.fetch()  # to refuse now, not after the cameras
-            _ = self.loading
 
     @cached_property
     def loading(self) -> Future[tuple[Any, Any]]:
@@ -51,6 +46,7 @@ class Footage:
     folder: Path
     networks: Networks
     _patches: dict[int, Patches] = field(default_factory=dict)
+    _early: list[Future[Any]] = field(default_factory=list)
 
     @property
     def key(self) -> str:
@@ -67,10 +63,29 @@ class Footage:
     def size(self, frame: int) -> np.ndarray:
         return image_size(self.folder, self.keys.frames[frame])
 
-    def describe(self, frame: int) -> Patches:
-        if frame not in self._patches:
-            self._patches[frame] = self.networks.loading.result()[0].describe(self.read(frame))
-        return self._patches[frame]
+    def prefetch(self, count: int) -> None:
+        """PyTorch, the weights and the features of `count` frames take seconds, which can pass
+        while cameras are solved."""
+        if self.networks.are_needed:
+            for weights in DINO, SAM:
+                weights.fetch()  # to refuse now, not after the cameras
+            _ = self.networks.loading
+            self._early.append(in_background(lambda: list(map(self._look, self.sample(count)))))
+
+    def sample(self, count: int) -> list[int]:
+        """The frames that `prefetch` describes."""
+        return evenly(len(self), count).tolist()
+
+    def describe(self, frames: Sequence[int]) -> list[Patches]:
+        wait(self._early)
+        with_progress(self._look, [k for k in frames if k not in self._patches], "features")
+        return [self._patches[frame] for frame in frames]
+
+    def _look(self, frame: int) -> None:
+        self._patches[frame] = self.networks.loading.result()[0].describe(self.read(frame))
+
+    def tokens(self, frames: Sequence[int]) -> list[np.ndarray]:
+        return [patches.tokens for patches in self.describe(frames)]
 
     def encode(self, image: np.ndarray, window: np.ndarray) -> Promptable:
         return self.networks.loading.result()[1].encode(image, window)

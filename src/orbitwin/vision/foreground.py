@@ -17,8 +17,8 @@ from scipy.special import softmax
 
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import unit
-from orbitwin.runtime import progress
-from orbitwin.vision.masks import Encode, Mask, Promptable, spread
+from orbitwin.runtime.threads import with_progress
+from orbitwin.vision.masks import Encode, Mask, Promptable, pixel_places, spread
 
 _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
 _TYPICAL_BORDER = 0.8  # quantile: what fills under a fifth of the border is not the background
@@ -48,10 +48,11 @@ def segment_foreground(
     grids = [unit(grid.astype(np.float32)) for grid in tokens]
     probes = sorted(pointed) or evenly(len(grids), _PROBES).tolist()
     borders = np.concatenate([grid[_border(grid.shape[:2])] for grid in grids])
-    labels = [
-        _probe(_saliency(grids[k], borders, pointed.get(k)), read(k), encode)
-        for k in progress.track(probes, "looking for the object")
-    ]
+    labels = with_progress(
+        lambda k: _probe(_saliency(grids[k], borders, pointed.get(k)), read(k), encode),
+        probes,
+        "looking for the object",
+    )
     examples = [
         (grids[k].reshape(len(own), -1), own) for k, own in zip(probes, labels, strict=True)
     ]
@@ -68,9 +69,9 @@ def _segment_alike(
     All tokens have unit length."""
     is_held = np.array([labels[:, 1].any() for _, labels in examples])
     is_held &= is_held.mean() >= _LEAST_HELD
-    masks = []
-    for view, grid in enumerate(progress.track(grids, "masks")):
-        votes, nearness = [], []
+
+    def segment(view: int) -> tuple[Mask, Mask]:
+        grid, votes, nearness = grids[view], [], []
         for tokens, labels in examples:
             votes.append(softmax(_SHARPNESS * (cosines := grid @ tokens.T), -1) @ labels)
             # A probe that shows the same side has more say, but not a probe on itself.
@@ -79,7 +80,9 @@ def _segment_alike(
         weighted = weights[..., None] * votes
         hand = weighted[is_held, ..., 1].sum(0) / (weights[is_held].sum(0) + 1e-9)
         thing = weighted.sum((0, -1)) * np.maximum(1 - 2 * hand, 0)
-        masks.append(_segment(thing, hand, read(view), encode))
+        return _segment(thing, hand, read(view), encode)
+
+    masks = with_progress(segment, range(len(grids)), "masks")
     return Foreground(*map(list, zip(*masks, strict=True)))
 
 
@@ -100,12 +103,10 @@ def _bars(image: np.ndarray, size: np.ndarray) -> np.ndarray:
     return black.all(0) | black.all(1)[:, None]
 
 
-def _places(shape: tuple[int, ...]) -> np.ndarray:
-    return (np.moveaxis(np.indices(shape)[::-1], 0, -1) + 0.5) / shape[::-1]
-
-
 def _attention(shape: tuple[int, ...], place: np.ndarray | None, reach: float) -> np.ndarray:
-    return np.exp(-(((_places(shape) - (0.5 if place is None else place)) / reach) ** 2).sum(-1))
+    return np.exp(
+        -(((pixel_places(shape) - (0.5 if place is None else place)) / reach) ** 2).sum(-1)
+    )
 
 
 def _saliency(grid: np.ndarray, borders: np.ndarray, place: np.ndarray | None) -> np.ndarray:
@@ -123,7 +124,9 @@ def _probe(salient: np.ndarray, image: np.ndarray, encode: Encode) -> np.ndarray
     """[h * w, 2]: how much of each patch is the object, and how much a hand."""
     size, crop = _FINE * np.array(salient.shape[::-1]), encode(image, _WHOLE)
     inland = ndimage.distance_transform_edt(salient)
-    seeds = spread(_places(salient.shape), inland >= min(1.2, inland.max()), inland, _PROPOSALS)
+    seeds = spread(
+        pixel_places(salient.shape), inland >= min(1.2, inland.max()), inland, _PROPOSALS
+    )
     proposals = [found for seed in seeds for found in crop.prompt(seed[None], _NOWHERE)]
     fine = cv2.resize(salient.astype(np.float32), size)
     rim = ndimage.binary_dilation(_bars(image, size), border_value=1)
@@ -151,13 +154,15 @@ def _segment(
     thing = thing * (pieces == np.bincount(pieces.ravel(), (thing * (pieces > 0)).ravel()).argmax())
     if thing.max() < 0.1:
         return Mask.empty(), Mask.empty()
-    places, half = _places(thing.shape)[thing > 0], 0.5 / np.array(thing.shape[::-1])
+    places, half = pixel_places(thing.shape)[thing > 0], 0.5 / np.array(thing.shape[::-1])
     box = np.array([places.min(0) - half, places.max(0) + half])
     crop = encode(image, box + np.outer([-1, 1], 0.15 * np.ptp(box, axis=0) + 2 * half))
-    in_crop = (_places(thing.shape) > crop.window[0]) & (_places(thing.shape) < crop.window[1])
+    in_crop = (pixel_places(thing.shape) > crop.window[0]) & (
+        pixel_places(thing.shape) < crop.window[1]
+    )
     hand = hand * in_crop.all(-1)
-    on_thing = spread(_places(thing.shape), thing > 0.7 * thing.max(), thing, _PROMPTS)
-    on_hand = spread(_places(thing.shape), hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
+    on_thing = spread(pixel_places(thing.shape), thing > 0.7 * thing.max(), thing, _PROMPTS)
+    on_hand = spread(pixel_places(thing.shape), hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
     size = _FINE * np.array(thing.shape[::-1])
 
     def best(proposals: list[tuple[Mask, float]], wanted: np.ndarray) -> Mask:

@@ -10,7 +10,6 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly, group_means, voxel_groups
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import scale_of, transform_points
-from orbitwin.runtime import progress
 from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import CloudSettings
 from orbitwin.vision import pictures
@@ -22,6 +21,7 @@ _PIXELS = 480 * 360
 _REACH = 0.9  # of the cameras' distance: the object that they circle lies within it
 _VOXELS = 200  # across the frames' diagonal, at the object's distance
 _MIN_VIEWS = 3
+_GLANCED = 12  # frames
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Cloud:
     @property
     def cameras(self) -> list[Camera]:
         return [view.camera for view in self.views.values()]
+
+    @property
+    def glanced(self) -> list[int]:
+        """A few of the `described` frames, for quick checks."""
+        return [self.described[k] for k in evenly(len(self.described), _GLANCED)]
 
     def moved(self, similarity: np.ndarray) -> "Cloud":
         return replace(
@@ -69,7 +74,12 @@ def build_cloud(
     cameras, frames = trajectory.cameras, trajectory.frames.tolist()
     gaze = orbit.gaze_point(cameras)
     distance = orbit.distance_to(cameras, gaze)
-    chosen = orbit.spread_out(cameras, settings.views).tolist()
+    # Even in time, since a part may move while the camera rests.
+    is_sampled = np.isin(frames, footage.sample(settings.feature_views))
+    others = np.flatnonzero(~is_sampled)
+    is_sampled[others[evenly(len(others), settings.feature_views - is_sampled.sum())]] = True
+    sampled = np.flatnonzero(is_sampled).tolist()
+    chosen = orbit.spread_out(cameras, settings.views, sampled).tolist()
 
     def shrink(view: int) -> tuple[np.ndarray, Camera]:
         camera, image = cameras[view], footage.read(frames[view])
@@ -86,13 +96,11 @@ def build_cloud(
     points = _pool(views, gaze, distance * min(_REACH, float(field_of_view)), voxel)
     points = np.vstack([points[~_seen_through(points, views, voxel)], known_points])
 
-    # Even in time, since a part may move while the camera rests.
-    owners, patches, described, start = [], [], [], 0
-    for k in progress.track(
-        some := evenly(len(views), settings.feature_views).tolist(), "features"
-    ):
-        described.append(footage.describe(frames[chosen[k]]))
-        height, width = described[-1].keys.shape[:2]
+    some = np.searchsorted(chosen, sampled).tolist()
+    described = footage.describe([frames[chosen[k]] for k in some])
+    owners, patches, start = [], [], 0
+    for k, own in zip(some, described, strict=True):
+        height, width = own.keys.shape[:2]
         camera = cameras[chosen[k]].at_size(np.array([width, height]))
         owners.append(np.flatnonzero(np.abs(views[k].beyond(points)) < 2 * voxel))
         column, row = camera.nearest_indices(camera.project(points[owners[-1]])[0])
@@ -115,8 +123,12 @@ def build_cloud(
 
 def _pool(views: list[DepthView], gaze: np.ndarray, reach: float, voxel: float) -> np.ndarray:
     """One point for each voxel near the gaze that several views found."""
-    found = [view.points()[view.support > 0] for view in views]
-    found = [points[np.linalg.norm(points - gaze, axis=1) < reach] for points in found]
+
+    def near_gaze(view: DepthView) -> np.ndarray:
+        points = view.points()[view.support > 0]
+        return points[np.linalg.norm(points - gaze, axis=1) < reach]
+
+    found = list(in_parallel(near_gaze, views))
     points = np.concatenate(found)
     if not len(points):
         return points

@@ -12,7 +12,7 @@ import numpy as np
 
 from orbitwin.capture.source import Frame, Source
 from orbitwin.runtime import progress
-from orbitwin.runtime.threads import f32, in_ranges, kernel
+from orbitwin.runtime.threads import ahead, f32, in_ranges, kernel
 
 LONGEST_SIDE = 960
 _MOST_LIVE = 1500  # tracks
@@ -33,10 +33,13 @@ def follow(
         if b.continues(a):
             between = np.linspace(a.source_index, b.source_index, _MOST_BETWEEN_KEYS + 1)
             wanted.update(between.round().astype(int).tolist())
-    for frame, read in progress.track(source.frames(wanted), "tracking", len(wanted)):
+    greys = (
+        (frame, cv2.cvtColor(read(min(LONGEST_SIDE, longest_side)), cv2.COLOR_RGB2GRAY))
+        for frame, read in source.frames(wanted)
+    )
+    for frame, grey in progress.track(ahead(greys), "tracking", len(wanted)):
         if previous and not frame.continues(previous):
             tracker.end_tracks()
-        grey = cv2.cvtColor(read(min(LONGEST_SIDE, longest_side)), cv2.COLOR_RGB2GRAY)
         tracker.advance(grey)
         previous = frame
         if frame.source_index in view_of:

@@ -6,12 +6,14 @@ from typing import Protocol
 
 import cv2
 import numpy as np
+from scipy import ndimage
 
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import farthest_points
 from orbitwin.vision import pictures
 
 SURE = 8.0  # log odds
+_LIMBS = 3  # prompts for what a mask lacks
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,30 @@ def spread(places: np.ndarray, chosen: np.ndarray, merit: np.ndarray, count: int
     """Prompts: some of the `chosen` places, far apart, starting with the one of most `merit`."""
     ranked = places[chosen][np.argsort(-merit[chosen])]
     return ranked[farthest_points(np.pad(ranked, ((0, 0), (0, 1))), count)]
+
+
+def pixel_places(shape: tuple[int, ...]) -> np.ndarray:
+    """[h, w, 2]: the centres of a picture's pixels, as shares of its size."""
+    return (np.moveaxis(np.indices(shape)[::-1], 0, -1) + 0.5) / shape[::-1]
+
+
+def with_limbs(mask: Mask, crop: Promptable, wanted: np.ndarray, allowed: np.ndarray) -> Mask:
+    """SAM drops the limbs of a thing of many colours, but finds each if it is asked for it alone.
+    It is asked for the `wanted` pixels, and its answer must keep to the `allowed` ones."""
+    size, places, lacking = np.array(wanted.shape[::-1]), pixel_places(wanted.shape), wanted.copy()
+    for _ in range(_LIMBS):
+        inside = mask.at(size)
+        room = (lacking & ~ndimage.binary_dilation(inside)).astype(np.uint8)
+        room = cv2.distanceTransform(room, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        if room.max() < 1.4:
+            break
+        seed = places[np.unravel_index(room.argmax(), room.shape)]
+        lacking &= np.linalg.norm((places - seed) * size, axis=-1) > 4 * room.max() + 4
+        for limb, score in crop.prompt(seed[None], np.zeros((0, 2))):
+            added = limb.at(size) & ~inside
+            if min(score, limb.stability) > 0.7 and allowed[added].sum() > 0.7 * added.sum():
+                mask = mask.joined(limb)
+    return mask
 
 
 # Takes a picture and a window of it.

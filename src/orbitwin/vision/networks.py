@@ -10,7 +10,6 @@ from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from orbitwin.errors import InputError
-from orbitwin.runtime.threads import WORKERS
 from orbitwin.vision.weights import Weights
 
 _MEAN, _DEVIATION = np.array([(0.485, 0.456, 0.406), (0.229, 0.224, 0.225)], np.float32)
@@ -23,7 +22,7 @@ def load_network(
     folder = weights.fetch()
     transformers.logging.disable_progress_bar()
     transformers.logging.set_verbosity_error()
-    torch.set_num_threads(min(torch.get_num_threads(), WORKERS))
+    torch.set_num_threads(1)  # the pool gives each picture a thread, which scales far better
     refusal = InputError(
         f"The files in {folder} are damaged, or are not {weights.name}. Delete them, or set "
         f"{weights.variable} to a folder that holds a whole copy."

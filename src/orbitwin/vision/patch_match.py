@@ -6,11 +6,14 @@ weights, in the two best source views; a plane that matches well is challenged o
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from orbitwin.geometry.camera import Camera
 from orbitwin.runtime.threads import f32, inlined, kernel
+from orbitwin.vision import pictures
 
 _STEPS = (-4.5, -2.5, -0.5, 0.5, 2.5, 4.5)
 # 32 pixels, which fill whole vector registers.
@@ -20,6 +23,30 @@ _NOISE_VARIANCE = 0.15  # grey levels squared; flatter patches correlate with no
 _WORST = f32(1.0)
 _SETTLED = f32(0.25)  # the cost below which a plane keeps its two source views
 _ALL_SOURCES = 255
+
+
+@dataclass(frozen=True)
+class Planes:
+    """Of a picture's cells."""
+
+    values: np.ndarray  # [H/2, W/2, 3]
+    cost: np.ndarray  # 1 - NCC; negative until it is measured
+    pairs: np.ndarray  # the source views that match best, a bit for each
+
+    @staticmethod
+    def facing(inverse: np.ndarray) -> "Planes":
+        values = np.dstack([inverse, 0 * inverse, 0 * inverse]).astype(f32)
+        pairs = np.full(inverse.shape, _ALL_SOURCES, np.uint8)
+        return Planes(values, np.full(inverse.shape, -1, f32), pairs)
+
+    def doubled(self, wanted: np.ndarray) -> "Planes":
+        """For the next scale. Only the `wanted` cells there are left to be measured."""
+        pairs = np.where(self.cost < _SETTLED, self.pairs, _ALL_SOURCES)
+        values, cost, pairs = (pictures.enlarged(a, 2) for a in (self.values, self.cost, pairs))
+        values[..., 1:] /= 2
+        rows, columns = (2 * (np.arange(count, dtype=f32) % 2) - 1 for count in cost.shape)
+        values[..., 0] += values[..., 1] * columns + values[..., 2] * rows[:, None]
+        return Planes(values, np.where(wanted, f32(-1), cost), pairs)
 
 
 def packed(grey: np.ndarray) -> np.ndarray:
@@ -41,7 +68,7 @@ def bilinear(texels: np.ndarray, start: int, width: int, u: float, v: float) -> 
 
 
 def refine_planes(
-    planes: np.ndarray,
+    planes: Planes,
     image: np.ndarray,
     camera: Camera,
     sources: Sequence[tuple[np.ndarray, Camera]],
@@ -49,8 +76,8 @@ def refine_planes(
     sweeps: int,
     from_scratch: bool,
     seed: int,
-) -> np.ndarray:
-    """Improve `planes` [H/2, W/2, 3] in place, and return their cost, 1 - NCC."""
+) -> None:
+    """Improves the `planes` whose cost is not yet measured."""
     warps, layout, start = [], [], 0
     for texels, source in sources:
         relative = source.matrix @ (source.camera_from_world @ camera.world_from_camera)[:3]
@@ -63,17 +90,26 @@ def refine_planes(
     pixel = camera.focal[0] * np.mean(
         [np.linalg.norm(s.position - camera.position) for _, s in sources]
     )
-    cost, pairs = np.full(planes.shape[:2], -1, f32), np.zeros(planes.shape[:2], np.uint8)
+    cells, state = np.flatnonzero(planes.cost < 0), (planes.values, planes.cost, planes.pairs)
     texels = np.concatenate([texels.ravel() for texels, _ in sources])
     limits = np.array([*inverse_range, 1 / pixel, camera.focal[0]], f32)
-    padded = np.pad(image, ((5, 5), (5, 5), (0, 0)), mode="edge")
+    padded = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA).view("<i4")[..., 0]
+    padded = np.pad(padded, 5, mode="edge")
     rng = np.random.default_rng(seed)
     noise = rng.uniform(-1, 1, 8191).astype(f32)
-    inputs = padded, texels, np.array(layout, np.int32), warp, _PATCH, limits
+    inputs = padded, texels, np.array(layout, np.int32), warp, _PATCH, limits, cells
     for sweep in range(sweeps):
         noise = np.roll(noise, rng.integers(8191))
-        _sweep(*inputs, noise, sweep, from_scratch and sweep < sweeps - 1, planes, cost, pairs)
-    return cost
+        _sweep(*inputs, noise, sweep, from_scratch and sweep < sweeps - 1, *state)
+
+
+@inlined
+def _channels(word: int) -> tuple[float, float, float]:
+    return (
+        f32(np.int32(word & 255)),
+        f32(np.int32(word >> 8 & 255)),
+        f32(np.int32(word >> 16 & 255)),
+    )
 
 
 @inlined
@@ -82,17 +118,15 @@ def _reference_patch(
 ) -> float:
     """Fills `weights` with each pixel's share, and that times its centred grey; gives variance."""
     middle_r, middle_g, middle_b = f32(0), f32(0), f32(0)
+    words, width = padded.reshape(-1), padded.shape[1]
     for k in range(4):
-        middle_r += f32(0.25) * padded[y + 4 + k // 2, x + 4 + k % 2, 0]
-        middle_g += f32(0.25) * padded[y + 4 + k // 2, x + 4 + k % 2, 1]
-        middle_b += f32(0.25) * padded[y + 4 + k // 2, x + 4 + k % 2, 2]
+        r, g, b = _channels(padded[y + 4 + k // 2, x + 4 + k % 2])
+        middle_r, middle_g, middle_b = middle_r + r, middle_g + g, middle_b + b
+    middle_r, middle_g, middle_b = middle_r / f32(4), middle_g / f32(4), middle_b / f32(4)
     total, mean = f32(0), f32(0)
-    for k in range(32):
-        i, j = (
-            np.uint32(y + np.int32(patch[1, k] + f32(4.5))),
-            np.uint32(x + np.int32(patch[0, k] + f32(4.5))),
-        )
-        r, g, b = f32(padded[i, j, 0]), f32(padded[i, j, 1]), f32(padded[i, j, 2])
+    for k in range(patch.shape[1]):
+        i, j = y + np.int32(patch[1, k] + f32(4.5)), x + np.int32(patch[0, k] + f32(4.5))
+        r, g, b = _channels(words[np.uint32(i * width + j)])
         contrast = (abs(r - middle_r) + abs(g - middle_g) + abs(b - middle_b)) / f32(_EDGE_CONTRAST)
         weights[0, k] = f32(1) / (f32(1) + contrast * contrast)
         weights[1, k] = f32(0.299) * r + f32(0.587) * g + f32(0.114) * b
@@ -100,7 +134,7 @@ def _reference_patch(
         mean += weights[0, k] * weights[1, k]
     mean /= total
     variance = f32(0)
-    for k in range(32):
+    for k in range(patch.shape[1]):
         weights[0, k] /= total
         centred = weights[1, k] - mean
         weights[1, k] = weights[0, k] * centred
@@ -172,6 +206,7 @@ def _sweep(
     warp: np.ndarray,
     patch: np.ndarray,
     limits: np.ndarray,
+    cells: np.ndarray,
     noise: np.ndarray,
     sweep: int,
     wide: bool,
@@ -183,8 +218,7 @@ def _sweep(
     least, most, pixel, focal = limits[0], limits[1], limits[2], limits[3]
     weights = np.empty((3, 32), f32)
     heading, draw = 1 - 2 * (sweep % 2), 0
-    for step in range(rows * columns):
-        cell = step if heading > 0 else rows * columns - 1 - step
+    for cell in cells[::heading]:
         i, j = cell // columns, cell % columns
         variance = _reference_patch(padded, 2 * j + 1, 2 * i + 1, patch, weights)
         if variance < _NOISE_VARIANCE:
@@ -217,7 +251,7 @@ def _sweep(
                 )
             inverse = min(max(inverse, least), most)
             x, y = f32(2 * j + 1), f32(2 * i + 1)
-            is_settled = 0 <= cost[i, j] < _SETTLED and trial < 5
+            is_settled = cost[i, j] < _SETTLED and trial < 5
             among = int(pairs[i, j]) if is_settled else _ALL_SOURCES
             found, pair = _plane_cost(
                 texels, layout, warp, patch, weights, variance, x, y, inverse, across, down, among

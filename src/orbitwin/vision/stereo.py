@@ -9,8 +9,7 @@ import numpy as np
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import transform_points, unit
-from orbitwin.runtime import progress
-from orbitwin.runtime.threads import in_parallel, kernel
+from orbitwin.runtime.threads import f32, in_parallel, kernel, with_progress
 from orbitwin.vision import patch_match, pictures
 
 _SOURCES = 4
@@ -18,6 +17,7 @@ _CHECKED_VIEWS = 8
 _BEST_ANGLE_DEG = 13
 LEAST_SPAN_DEG = 25  # of all the views: about twice that, so that a depth can be confirmed
 _MAX_COST = 0.5
+_UNKNOWN = f32(-1e9)  # as an inverse depth
 _MAX_DISAGREEMENT = 1.25  # pixels of the picture that was matched
 
 
@@ -65,8 +65,10 @@ def measure_depth(
     levels: int,
     seed: int,
     angle_deg: float = _BEST_ANGLE_DEG,
+    details: Sequence[np.ndarray] = (),
 ) -> list[DepthView]:
-    """`target` is the point that the cameras look at, and `angle_deg` the best one between two."""
+    """`target` is the point that the cameras look at, and `angle_deg` the best one between two.
+    With `details` [H/2, W/2] for each view, only those are matched at the full size."""
     partners = [_partners(cameras, target, view, angle_deg) for view in range(len(cameras))]
     factors = [2**level for level in reversed(range(levels))]
 
@@ -76,15 +78,16 @@ def measure_depth(
         chosen = [view, *partners[view][:_SOURCES]]
         greys = [cv2.cvtColor(images[k], cv2.COLOR_RGB2GRAY) for k in chosen[1:]]
         height, width = np.array(cameras[view].shape) // (2 * factors[0])
-        planes = np.zeros((height, width, 3), np.float32)
-        planes[..., 0] = np.random.default_rng(seed).uniform(0.3, 1.7, (height, width)) / distance
+        inverse = np.random.default_rng(seed).uniform(0.3, 1.7, (height, width)) / distance
+        planes = patch_match.Planes.facing(inverse)
         depths = []
         for factor in factors:
             first = factor == factors[0]
-            planes = planes if first else _doubled(planes)
+            if not first:
+                planes = planes.doubled(details[view] if details and factor == 1 else np.True_)
             own, *others = (cameras[k].resized(1 / factor) for k in chosen)
             texels = [patch_match.packed(pictures.shrunk(grey, factor)) for grey in greys]
-            cost = patch_match.refine_planes(
+            patch_match.refine_planes(
                 planes,
                 pictures.shrunk(images[view], factor),
                 own,
@@ -94,10 +97,11 @@ def measure_depth(
                 first,
                 seed + view,
             )
-            depths.append(np.where(cost < _MAX_COST, 1 / planes[..., 0], 0))
+            inverse = planes.values[..., 0]
+            depths.append(np.where((planes.cost < _MAX_COST) & (inverse > 0), inverse, _UNKNOWN))
         return depths
 
-    matched = list(progress.track(in_parallel(match, range(len(images))), "depth", len(images)))
+    matched = with_progress(match, range(len(images)), "depth")
 
     def confirm(view: int) -> DepthView:
         depth = np.zeros_like(matched[view][-1])
@@ -112,19 +116,17 @@ def measure_depth(
                 baseline = np.linalg.norm(other.position - own.position)
                 tolerance = _MAX_DISAGREEMENT / (2 * other.focal[0] * baseline)
                 _count_agreement(
-                    matched[view][level], matched[k][level], relative, tolerance, agreeing
+                    matched[view][level], matched[k][level], f32(relative), f32(tolerance), agreeing
                 )
             if factor == 1:
                 depth, support = (
-                    np.where(agreeing >= 2, matched[view][level], 0),
+                    np.where(agreeing >= 2, 1 / matched[view][level], 0),
                     agreeing * (agreeing >= 2),
                 )
             else:
                 # Plain surfaces match only in larger patches, which fill the gaps with less say.
                 gap = (support == 0) & pictures.enlarged(agreeing >= 3, factor)
-                inverse = np.where(
-                    matched[view][level] > 0, 1 / np.maximum(matched[view][level], 1e-9), np.nan
-                )
+                inverse = np.where(matched[view][level] > 0, matched[view][level], np.nan)
                 smooth = 1 / cv2.resize(inverse, depth.shape[::-1])
                 gap &= np.abs(smooth / pictures.enlarged(1 / inverse, factor) - 1) < 0.005 * factor
                 depth[gap], support[gap] = smooth[gap], 1
@@ -153,35 +155,27 @@ def _partners(
     return chosen
 
 
-def _doubled(planes: np.ndarray) -> np.ndarray:
-    planes = pictures.enlarged(planes, 2)
-    planes[..., 1:] /= 2
-    rows, columns = (2 * (np.arange(count) % 2) - 1 for count in planes.shape[:2])
-    planes[..., 0] += planes[..., 1] * columns + planes[..., 2] * rows[:, None]
-    return planes
-
-
 @kernel
 def _count_agreement(
-    depth: np.ndarray, other: np.ndarray, warp: np.ndarray, tolerance: float, agreeing: np.ndarray
+    own: np.ndarray, other: np.ndarray, warp: np.ndarray, tolerance: float, agreeing: np.ndarray
 ) -> None:
-    for i in range(depth.shape[0]):
-        for j in range(depth.shape[1]):
-            z = depth[i, j]
-            x, y = (j + 0.5) * z, (i + 0.5) * z
-            w = warp[2, 0] * x + warp[2, 1] * y + warp[2, 2] * z + warp[2, 3]
-            if z <= 0 or w <= 0:
+    """Of two maps of inverse depth."""
+    for i in range(own.shape[0]):
+        for j in range(own.shape[1]):
+            z = f32(1) / own[i, j]
+            x, y = (f32(j) + f32(0.5)) * z, (f32(i) + f32(0.5)) * z
+            near = f32(1) / (warp[2, 0] * x + warp[2, 1] * y + warp[2, 2] * z + warp[2, 3])
+            if z <= 0 or near <= 0:
                 continue
-            u = (warp[0, 0] * x + warp[0, 1] * y + warp[0, 2] * z + warp[0, 3]) / w - 0.5
-            v = (warp[1, 0] * x + warp[1, 1] * y + warp[1, 2] * z + warp[1, 3]) / w - 0.5
+            u = (warp[0, 0] * x + warp[0, 1] * y + warp[0, 2] * z + warp[0, 3]) * near - f32(0.5)
+            v = (warp[1, 0] * x + warp[1, 1] * y + warp[1, 2] * z + warp[1, 3]) * near - f32(0.5)
             if not (0 <= u < other.shape[1] - 1 and 0 <= v < other.shape[0] - 1):
                 continue
-            column, row = int(u), int(v)
-            du, dv, inverse, total = u - column, v - row, 0.0, 1e-9
+            column, row = np.uint32(u), np.uint32(v)
+            du, dv, error, total = u - f32(column), v - f32(row), f32(0), f32(0)
             for k in range(4):
-                there = other[row + k // 2, column + k % 2]
-                if there > 0 and abs(1 / there - 1 / w) < 5 * tolerance:
-                    share = (du if k % 2 else 1 - du) * (dv if k // 2 else 1 - dv)
-                    inverse += share / there
-                    total += share
-            agreeing[i, j] += total > 0.3 and abs(inverse / total - 1 / w) < tolerance
+                apart = other[row + np.uint32(k // 2), column + np.uint32(k % 2)] - near
+                share = (du if k % 2 else f32(1) - du) * (dv if k // 2 else f32(1) - dv)
+                share = share if abs(apart) < f32(5) * tolerance else f32(0)
+                error, total = error + share * apart, total + share
+            agreeing[i, j] += (total > f32(0.3)) & (abs(error) < tolerance * total)

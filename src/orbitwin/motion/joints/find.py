@@ -87,8 +87,8 @@ def _is_elsewhere(located: Located) -> bool:
     """Whether what stands out in the middle of the frames is not what was found standing still."""
     found, met, middles = located.found, [], []
     cameras = dict(zip(located.trajectory.frames.tolist(), located.trajectory.cameras, strict=True))
-    frames = [frame for frame in located.cloud.described if frame in cameras]
-    tokens = [located.footage.describe(frame).tokens for frame in frames]
+    frames = [frame for frame in located.cloud.glanced if frame in cameras]
+    tokens = located.footage.tokens(frames)
     for frame, salient in zip(frames, salient_patches(tokens), strict=True):
         drawn = silhouette(
             found.points, cameras[frame].at_size(np.array([100, 100])), found.spacing, 0

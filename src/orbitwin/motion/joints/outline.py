@@ -9,16 +9,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from orbitwin.discovery.cloud_view import CloudView
 from orbitwin.discovery.located import Located
 from orbitwin.discovery.planes import Plane
-from orbitwin.discovery.segment import CloudView
 from orbitwin.discovery.visual_hull import missing_points
 from orbitwin.geometry.hull import share_outside
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.joints.observe import Motion
 from orbitwin.motion.joints.refine import Posing
-from orbitwin.runtime import progress
+from orbitwin.runtime.threads import with_progress
 from orbitwin.sdf.crops import Crops
 from orbitwin.sdf.scene import Scene
 from orbitwin.settings import MaskSettings
@@ -53,13 +53,15 @@ def outline_parts(
     poses, usable = trajectory.root_from_parts, np.flatnonzero(trajectory.placed[crops.chosen])
     clouds = [*posing.clouds, found.scene_points]
     owners = np.repeat([*range(len(poses)), -1], list(map(len, clouds)))
-    seen, masks, given = {}, {}, located.by_view(prompts.masks)
-    for k in progress.track(usable[evenly(len(usable), settings.views)].tolist(), "masks"):
+    seen, given = {}, located.by_view(prompts.masks)
+    for k in usable[evenly(len(usable), settings.views)].tolist():
         view = int(crops.chosen[k])
         points = np.vstack([*map(transform_points, poses[:, view], clouds), clouds[-1]])
         seen[view] = CloudView.of(points, found.spacing, trajectory.cameras[view], crops.views[k])
-        if mask := given.get(view) or _segment(located, view, seen[view], owners):
-            masks[view] = mask
+    made = with_progress(
+        lambda view: given.get(view) or _segment(located, view, seen[view], owners), seen, "masks"
+    )
+    masks = {view: mask for view, mask in zip(seen, made, strict=True) if mask}
     for part, part_from_root in enumerate(np.linalg.inv(poses)):
         cameras = [seen[view].camera.moved(part_from_root[view]) for view in masks]
         pairs = [(c, mask.at(c.size)) for c, mask in zip(cameras, masks.values(), strict=True)]

@@ -57,7 +57,7 @@ def refine_poses(
             clouds = part_clouds(scene, crops, trajectory.joints, sure, [])
         return _from_first_view(trajectory, clouds, occluders)
     frames = progress.track(trajectory.frames.tolist(), "features")
-    tokens = [located.footage.describe(frame).tokens for frame in frames]
+    tokens = located.footage.tokens(frames)
     features, descend = feature_maps(trajectory.cameras, tokens, seed), descent_on(device)
     joints, views = [part.joint for part in moving], len(features)
     sure, doubt = np.ones((len(joints) + 1, views), bool), np.zeros((len(joints), views), bool)

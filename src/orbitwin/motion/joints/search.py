@@ -17,6 +17,7 @@ from orbitwin.motion.joints.hypothesis import Hypothesis
 from orbitwin.motion.tracks import ABOVE_GROUND, Tracks
 from orbitwin.motion.triangulation import Triangulated, triangulate, triangulate_static
 from orbitwin.runtime import progress
+from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import MAX_PARTS
 
 _SEEDS, _GROWN, _GROWN_ON_PART = 40, 7, 3  # for each round and parent
@@ -146,25 +147,29 @@ def _best_on_part(
     is_held_out = outliers % _HELD_OUT == 0
     grower = Grower(tracks, outliers[~is_held_out], box.centre)
     starts = [(v, track) for v in range(views - WINDOW + 1) for track in grower.static_outliers(v)]
-    best: dict[bool, Hypothesis] = {}  # by whether it is a hinge
-    grown = 0
+    seeds, windows = [], 0
     for first, track in rng.permutation(starts)[:_SEEDS]:
-        seeds = [seed for kind in (True, False) if (seed := grower.seed(first, track, kind, rng))]
-        for seed in seeds:
-            joint, inliers = grower.grow(*seed, first)
-            fit = triangulate(tracks, outliers, joint, (0, views), box.centre)
-            points = fit.points[np.isin(outliers, inliers)]
-            if not _is_plausible(joint, points, box) or _faces_camera(joint, tracks):
-                continue
-            sure = _fits_better(fit.error, known.error[outliers])
-            sure &= Box.around(points).grown(0.03).contains(fit.points)
-            gains = (known.cost(NOISE)[outliers] - fit.cost(NOISE)) * sure
-            if joint.is_hinge not in best or gains.sum() > best[joint.is_hinge].gain:
-                best[joint.is_hinge] = Hypothesis(
-                    joint, outliers[sure], gains.sum(), gains[is_held_out].sum()
-                )
-        if (grown := grown + bool(seeds)) == most_grown:
+        own = [
+            (*seed, first)
+            for kind in (True, False)
+            if (seed := grower.seed(first, track, kind, rng))
+        ]
+        seeds += own
+        if (windows := windows + bool(own)) == most_grown:
             break
+    best: dict[bool, Hypothesis] = {}  # by whether it is a hinge
+    for joint, inliers in in_parallel(lambda seed: grower.grow(*seed), seeds):
+        fit = triangulate(tracks, outliers, joint, (0, views), box.centre)
+        points = fit.points[np.isin(outliers, inliers)]
+        if not _is_plausible(joint, points, box) or _faces_camera(joint, tracks):
+            continue
+        sure = _fits_better(fit.error, known.error[outliers])
+        sure &= Box.around(points).grown(0.03).contains(fit.points)
+        gains = (known.cost(NOISE)[outliers] - fit.cost(NOISE)) * sure
+        if joint.is_hinge not in best or gains.sum() > best[joint.is_hinge].gain:
+            best[joint.is_hinge] = Hypothesis(
+                joint, outliers[sure], gains.sum(), gains[is_held_out].sum()
+            )
     slider, hinge = best.get(False), best.get(True)
     if slider and hinge and np.isin(slider.inliers, hinge.inliers).mean() > 0.5:
         return hinge if hinge.held_out_gain > _HINGE_MARGIN * slider.held_out_gain else slider

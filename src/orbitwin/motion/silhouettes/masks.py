@@ -11,37 +11,14 @@ import cv2
 import numpy as np
 from scipy import ndimage
 
-from orbitwin.geometry.transforms import unit
-from orbitwin.vision.masks import Encode, Mask, spread
+from orbitwin.vision.likeness import token_odds
+from orbitwin.vision.masks import Encode, Mask, pixel_places, spread, with_limbs
 
-_EXAMPLES = 1500  # tokens, of the object and of the rest
-_SHARPNESS = 12.0  # log odds for a unit of cosine
 _BINS = 24
 _MOST_ODDS = 3.0  # of tokens or of colours alone
 _SURE = 1.5  # SAM's log odds
 _CROP_MARGIN, _BOX_MARGIN = 0.15, 0.04  # of a rough mask's extent, which may lack a glossy face
-_PROMPTS, _LIMBS = 5, 3
-
-
-def token_odds(tokens: Sequence[np.ndarray], known: np.ndarray) -> np.ndarray:
-    """[V, H, W]: the log odds of the object, like `known`, which is 1 on it, -1 off it, or 0."""
-    grids = [unit(grid.astype(np.float32)) for grid in tokens]
-    shares = [
-        cv2.resize(own, grid.shape[1::-1], interpolation=cv2.INTER_AREA)
-        for own, grid in zip(known, grids, strict=True)
-    ]
-
-    def nearness(side: int) -> np.ndarray:
-        least = 0.7 * max(0, *((side * own).max() for own in shares))
-        examples = np.vstack([g[side * own > least] for g, own in zip(grids, shares, strict=True)])
-        examples = examples[:: len(examples) // _EXAMPLES + 1]
-        if not len(examples):
-            return np.zeros(known.shape, np.float32)
-        rank = len(examples) // 100 + 1
-        cosines = (np.partition(grid @ examples.T, -rank)[..., -rank].copy() for grid in grids)
-        return np.array([cv2.resize(own, known.shape[:0:-1]) for own in cosines])
-
-    return _SHARPNESS * (nearness(1) - nearness(-1))
+_PROMPTS = 5
 
 
 def colour_odds(images: Sequence[np.ndarray], on: np.ndarray, off: np.ndarray) -> np.ndarray:
@@ -71,7 +48,7 @@ def outline_with_sam(rough: np.ndarray, image: np.ndarray, encode: Encode) -> Ma
     if not rough.any():
         return Mask.empty()
     size = np.array(rough.shape[::-1])
-    places = (np.moveaxis(np.indices(rough.shape)[::-1], 0, -1) + 0.5) / size
+    places = pixel_places(rough.shape)
     box = np.array([places[rough].min(0), places[rough].max(0)])
     extent = np.outer([-1, 1], (np.ptp(box, axis=0) * size).max() / size)
     crop = encode(image, box + _CROP_MARGIN * extent)
@@ -83,19 +60,7 @@ def outline_with_sam(rough: np.ndarray, image: np.ndarray, encode: Encode) -> Ma
     def rate(proposal: tuple[Mask, float]) -> float:
         return proposal[1] * proposal[0].stability ** 0.25 * proposal[0].at(size)[rough].mean()
 
-    mask, lacking = max(proposals, key=rate)[0], rough.copy()
-    for _ in range(_LIMBS):
-        inside = mask.at(size)
-        room = ndimage.distance_transform_edt(lacking & ~ndimage.binary_dilation(inside))
-        if room.max() < 1.4:
-            break
-        seed = places[np.unravel_index(room.argmax(), room.shape)]
-        lacking &= np.linalg.norm((places - seed) * size, axis=-1) > 4 * room.max() + 4
-        for limb, score in crop.prompt(seed[None], points[:0]):
-            added = limb.at(size) & ~inside
-            if min(score, limb.stability) > 0.7 and rough[added].sum() > 0.7 * added.sum():
-                mask = mask.joined(limb)
-    return mask
+    return with_limbs(max(proposals, key=rate)[0], crop, rough, rough)
 
 
 def reconcile(

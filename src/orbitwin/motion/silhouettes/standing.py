@@ -20,7 +20,7 @@ from orbitwin.motion.silhouettes.parts import describe_parts
 from orbitwin.motion.silhouettes.primitives import Primitives
 from orbitwin.motion.silhouettes.rig import Rig
 from orbitwin.motion.silhouettes.search import add_joints
-from orbitwin.runtime import progress
+from orbitwin.runtime.threads import with_progress
 from orbitwin.vision import pictures
 from orbitwin.vision.features import feature_maps
 from orbitwin.vision.masks import Mask
@@ -48,7 +48,7 @@ def find_plain_parts(
     gave it."""
     frames, found, footage = located.trajectory.frames, located.found, located.footage
     # The few views that have features tell whether the rest are worth a look.
-    few = np.flatnonzero(np.isin(frames, located.cloud.described)).tolist()
+    few = np.flatnonzero(np.isin(frames, located.cloud.glanced)).tolist()
     if (
         not wanted
         and np.quantile(_moving_shares(located, few, seed), 1 - _LEAST_VIEWS) < _LEAST_SHARE
@@ -56,10 +56,11 @@ def find_plain_parts(
         return None
     views, size = [*range(len(frames))], cameras[0].resized(_SIDE / cameras[0].size.max()).size
     rough = _rough_masks(located, views, seed)
-    logits = [
-        outline_with_sam(rough[view], located.read(view), footage.encode).logits_at(size)
-        for view in progress.track(views, "masks")
-    ]
+    logits = with_progress(
+        lambda k: outline_with_sam(rough[k], located.read(k), footage.encode).logits_at(size),
+        views,
+        "masks",
+    )
     odds = reconcile(_tokens(located, views), _images(located, views, size), np.array(logits))
     masks = _hanging_on_root(located, views, odds > 0)
     doubtful = ndimage.grey_opening(np.abs(odds) < _SURE, (1, _DOUBT_PX, _DOUBT_PX))
@@ -158,8 +159,7 @@ def _hanging_on_root(located: Located, views: list[int], masks: np.ndarray) -> n
 
 
 def _tokens(located: Located, views: list[int]) -> list[np.ndarray]:
-    frames = progress.track(located.trajectory.frames[views].tolist(), "features")
-    return [located.footage.describe(frame).tokens for frame in frames]
+    return located.footage.tokens(located.trajectory.frames[views].tolist())
 
 
 def _images(located: Located, views: list[int], size: np.ndarray) -> list[np.ndarray]:

@@ -1,0 +1,72 @@
+"""How far the object goes on beyond its points, by DINOv2's tokens.
+
+Stereo misses what is plain, glossy or seen by few photos, and SAM, boxed in by the points, would
+then cut the object there too. The points teach which tokens are the object's instead.
+"""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from scipy import ndimage
+
+from orbitwin.discovery.cloud_view import CloudView, Guide
+from orbitwin.geometry.box import Box
+from orbitwin.geometry.raster import silhouette
+from orbitwin.vision.likeness import token_odds
+from orbitwin.vision.stereo import DepthView
+
+_SIZE = np.array([160, 160])  # pixels, whatever the frames' shape: about six for a patch
+_BORDER = 5  # pixels
+_SPREAD = np.ones((5, 5), np.uint8)  # tokens spread a thing by about half a patch
+_LEAST_BARE = 0.03  # of the silhouette; smaller pieces are as often a halo on a plain wall
+ALIKE, UNLIKE = 1.5, -1.0  # log odds
+
+
+def find_guides(
+    tokens: Sequence[np.ndarray],
+    views: Sequence[tuple[CloudView, DepthView]],
+    on: np.ndarray,
+    off: np.ndarray,
+) -> list[Guide]:
+    """The cloud's points [N] are `on` the object, `off` it, or in doubt."""
+    points, voxel = views[0][0].points, views[0][0].voxel
+    box, drawn, known = Box.around(points[on]), [], []
+    border = np.pad(np.zeros(_SIZE - 2 * _BORDER, bool), _BORDER, constant_values=True)
+    for seen, depths in views:
+        found = np.abs(seen.beyond) < 2
+        whole, own, other = (
+            _small(silhouette(points[among], seen.camera, voxel, 0))
+            for among in (on, on & found, off & found)
+        )
+        is_far = np.linalg.norm(depths.points() - box.centre, axis=-1) > box.diagonal
+        other |= _small(is_far & (depths.support > 1))
+        drawn.append((whole, other))
+        known.append(own.astype(np.float32) - ((other | border) & ~_grown(whole)))
+    guides = []
+    for (whole, other), odds in zip(drawn, token_odds(tokens, np.array(known)), strict=True):
+        alike = ndimage.binary_propagation(whole, mask=whole | (odds > ALIKE) & ~other)
+        bare = cv2.morphologyEx((alike & ~whole).astype(np.uint8), cv2.MORPH_OPEN, _SPREAD)
+        pieces = ndimage.label(bare & cv2.erode(alike.astype(np.uint8), _SPREAD))[0]
+        bare = (pieces > 0) & (np.bincount(pieces.ravel()) > _LEAST_BARE * whole.sum())[pieces]
+        foreign = (odds < UNLIKE) & ~_grown(whole)
+        guides.append(Guide(whole, bare, foreign, np.where(alike, odds, np.minimum(odds, 0))))
+    return guides
+
+
+def point_odds(guides: Sequence[Guide], views: Sequence[CloudView]) -> np.ndarray:
+    """[N]: the mean of the guides' odds, in the views whose stereo found each point."""
+    found = np.array([np.abs(seen.beyond) < 2 for seen in views])
+    odds = [
+        seen.projection.sample(cv2.resize(guide.odds, seen.camera.size))
+        for guide, seen in zip(guides, views, strict=True)
+    ]
+    return (found * odds).sum(0) / np.maximum(found.sum(0), 1)
+
+
+def _small(inside: np.ndarray) -> np.ndarray:
+    return cv2.resize(inside.astype(np.float32), _SIZE, interpolation=cv2.INTER_AREA) > 0.5
+
+
+def _grown(inside: np.ndarray) -> np.ndarray:
+    return cv2.dilate(inside.astype(np.uint8), _SPREAD) > 0
