@@ -26,7 +26,8 @@ class Guide:
     drawn: np.ndarray  # the silhouette of the object's points
     bare: np.ndarray  # outside it, but like the object and joined to it
     foreign: np.ndarray  # outside it, and like the background
-    odds: np.ndarray  # logarithmic, of the object; at most 0 on what is not joined to it
+    joined: np.ndarray  # the silhouette, with all that is like the object and hangs on it
+    odds: np.ndarray  # logarithmic, of the object
 
     @property
     def size(self) -> np.ndarray:

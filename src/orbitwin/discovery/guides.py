@@ -20,6 +20,7 @@ _SIZE = np.array([160, 160])  # pixels, whatever the frames' shape: about six fo
 _BORDER = 5  # pixels
 _SPREAD = np.ones((5, 5), np.uint8)  # tokens spread a thing by about half a patch
 _LEAST_BARE = 0.03  # of the silhouette; smaller pieces are as often a halo on a plain wall
+_JOINED = 0.8  # of the views that hold a point
 ALIKE, UNLIKE = 1.5, -1.0  # log odds
 
 
@@ -50,18 +51,26 @@ def find_guides(
         pieces = ndimage.label(bare & cv2.erode(alike.astype(np.uint8), _SPREAD))[0]
         bare = (pieces > 0) & (np.bincount(pieces.ravel()) > _LEAST_BARE * whole.sum())[pieces]
         foreign = (odds < UNLIKE) & ~_grown(whole)
-        guides.append(Guide(whole, bare, foreign, np.where(alike, odds, np.minimum(odds, 0))))
+        guides.append(Guide(whole, bare, foreign, alike, odds))
     return guides
 
 
 def point_odds(guides: Sequence[Guide], views: Sequence[CloudView]) -> np.ndarray:
-    """[N]: the mean of the guides' odds, in the views whose stereo found each point."""
+    """[N]: the mean of the guides' odds, in the views whose stereo found each point. A neighbour
+    may be like the object too, but some views show a gap between them, and its odds end at 0."""
     found = np.array([np.abs(seen.beyond) < 2 for seen in views])
-    odds = [
-        seen.projection.sample(cv2.resize(guide.odds, seen.camera.size))
-        for guide, seen in zip(guides, views, strict=True)
-    ]
-    return (found * odds).sum(0) / np.maximum(found.sum(0), 1)
+    framed = np.array([seen.projection.in_frame for seen in views])
+    odds, joined = np.moveaxis(
+        [
+            seen.projection.sample(cv2.resize(np.dstack([g.odds, g.joined]), seen.camera.size))
+            for g, seen in zip(guides, views, strict=True)
+        ],
+        -1,
+        0,
+    )
+    mean = (found * odds).sum(0) / np.maximum(found.sum(0), 1)
+    is_joined = (framed * joined).sum(0) > _JOINED * np.maximum(framed.sum(0), len(views) / 2)
+    return np.where(is_joined, mean, np.minimum(mean, 0))
 
 
 def _small(inside: np.ndarray) -> np.ndarray:

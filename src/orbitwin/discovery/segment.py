@@ -12,11 +12,12 @@ import numpy as np
 from orbitwin.discovery.cloud_view import CloudView, Guide
 from orbitwin.discovery.guides import ALIKE, UNLIKE, find_guides, point_odds
 from orbitwin.discovery.planes import find_support
-from orbitwin.discovery.saliency import Saliency, grow, is_dense, need_points, tucked_under
+from orbitwin.discovery.saliency import LINK, Saliency, grow, is_dense, need_points, tucked_under
 from orbitwin.discovery.visual_hull import explained_shares
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
+from orbitwin.geometry.points import clusters
 from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime.threads import in_parallel, with_progress
@@ -163,10 +164,12 @@ def _complete(
     guides = poll.guides(frames, sure, dense & ~above)
     odds = point_odds(list(guides.values()), [poll.views[k] for k in frames])
     free = sure | above & (odds > UNLIKE)
-    seeds = free & (seeds | (odds > ALIKE))
+    pieces, alike = clusters(points[free], LINK * voxel), free & (odds > ALIKE)
     attached = grow(points, seeds, free, voxel)
+    attached[free] |= (np.bincount(pieces, alike[free]) > np.bincount(pieces) / 2)[pieces]
     if support:
         attached |= tucked_under(points, attached, free, support, voxel)
+    seeds = attached & (seeds | alike)
     if (attached & ~seeds).sum() <= _LEAST_ATTACHED * seeds.sum():
         return attached
     masks = poll.ask(probes, 1.0 * seeds, attached, _MARGINS[0], guides)

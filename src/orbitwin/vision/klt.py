@@ -16,7 +16,7 @@ from orbitwin.runtime.threads import ahead, f32, in_ranges, kernel
 
 LONGEST_SIDE = 960
 _MOST_LIVE = 1500  # tracks
-_MOST_BETWEEN_KEYS = 8  # frames that are tracked from one key frame to the next
+_MOST_BETWEEN_KEYS = 5  # frames that are tracked from one key frame to the next
 _RADIUS = 6  # pixels, of a patch
 _LEAST_NCC = 0.8
 _LEAST_ROUNDNESS = 0.04  # the structure tensor's eigenvalue ratio; an edge's points would slide
@@ -69,8 +69,9 @@ class KltTracker:
             )[0]
             ncc = np.zeros(len(before))
             in_ranges(_align, len(before), self._smooth, self._patches, self._warps, ncc)
-            scales = np.linalg.svd(np.nan_to_num(self._warps[:, :, :2]), compute_uv=False)
-            kept = (ncc > _LEAST_NCC) & (scales[:, 0] < 2.2) & (scales[:, 1] > 0.4)
+            (a, b), (c, d) = self._warps[:, :, :2].transpose(1, 2, 0)
+            scale, shear = np.hypot(a + d, b - c) / 2, np.hypot(a - d, b + c) / 2
+            kept = (ncc > _LEAST_NCC) & (scale + shear < 2.2) & (scale - shear > 0.4)
             kept &= np.linalg.norm(self._warps[:, :, 2] - after, axis=1) < 2
             self._keep(kept)
         self.grey = grey

@@ -36,14 +36,17 @@ def detect(image: np.ndarray, count: int, longest_side: int) -> Features:
     scaled = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     sift = cv2.SIFT.create(4 * count, contrastThreshold=0.006, enable_precise_upscale=True)
     points = sift.detect(scaled)
-    places = (np.reshape([point.pt for point in points], (-1, 2)) + 0.5) / size
-    strength = np.array([point.response * np.sqrt(point.size) for point in points])
+    places = (np.reshape(cv2.KeyPoint.convert(points), (-1, 2)) + 0.5) / size
+    sizes = np.array([point.size for point in points])
+    strength = np.array([point.response for point in points]) * np.sqrt(sizes)
     kept = _strong_and_spread(places, strength, count)
     points, places = [points[k] for k in kept], places[kept]
     descriptors = sift.compute(scaled, points)[1] if points else np.zeros((0, 128), np.float32)
     return Features(
         (places * grey.shape[::-1]).astype(np.float32),
-        np.array([p.size / scale * np.exp(1j * np.radians(p.angle)) for p in points], np.complex64),
+        (sizes[kept] / scale * np.exp(1j * np.radians([p.angle for p in points]))).astype(
+            np.complex64
+        ),
         np.sqrt(descriptors / (descriptors.sum(1, keepdims=True) + 1e-6)),
         _centrality(places) > 0.25,
     )
