@@ -14,7 +14,8 @@ from orbitwin.geometry.transforms import axes_around, unit
 _TRIALS, _SCORED_POINTS, _MOST_PLANES, _MIN_POINTS = 400, 4000, 6, 80
 _TOLERANCE, _THICKEST, _FLAT = 0.8, 1.5, 8.0  # voxels; a flat thing is thinner than the last
 _LEAST_SUPPORT = 0.1  # area, over the object's squared diagonal; less is a ledge
-_LEVEL = np.cos(np.radians(35))
+_LEVEL, _STEADY = np.cos(np.radians([35, 10]))
+_WIDER = 1.5  # times what stands on it, that a turntable is
 
 
 @dataclass(frozen=True)
@@ -111,15 +112,39 @@ def find_support(
         touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
         on_it = near[np.abs(plane.height(near)) < _TOLERANCE * voxel]
         # A wall lies all round what hangs on it. One beside the object may be a wing of its own.
-        x, y = ((on_it - box.centre) @ axes_around(plane.normal)[:, :2]).T
-        sectors = np.histogram(np.arctan2(y, x), 8, (-np.pi, np.pi))[0] > 0.02 * len(on_it)
-        holds = plane.normal @ gravity > _LEVEL or sectors.sum() >= 6
+        holds = plane.normal @ gravity > _LEVEL or _surrounds(plane, on_it, box.centre)
         if touches and holds and voxel**2 * len(on_it) > _LEAST_SUPPORT * box.diagonal**2:
             plane = plane.refitted(near, plane.thickness(near, voxel))
             # An object sinks into cloth or a carpet.
             sunk = np.quantile(plane.height(points[on_object]), 0.005) + 0.4 * voxel
             touching.append(Plane(plane.normal, plane.offset + np.clip(sunk, -2 * voxel, 0)))
     return max(touching, key=lambda plane: plane.normal @ gravity > _LEVEL, default=None)
+
+
+def has_turntable(
+    points: np.ndarray, cameras: Sequence[Camera], voxel: float, rng: np.random.Generator
+) -> bool:
+    """Whether a cloud that turns before the camera is mostly a plane that turns in itself, all
+    round something much narrower."""
+    for plane in find_planes(points, cameras, voxel, rng)[:1]:
+        height = plane.height(points) / voxel
+        on_it, above = points[np.abs(height) < _THICKEST], points[height > 2 * _THICKEST]
+        in_cameras = np.array([plane.normal @ c.world_from_camera[:3, :3] for c in cameras])
+        if len(above) < _MIN_POINTS or np.linalg.norm(in_cameras.mean(0)) < _STEADY:
+            return False
+        middle = np.median(above, 0)
+        wide, narrow = (
+            np.quantile(np.linalg.norm(np.cross(own - middle, plane.normal), axis=1), 0.8)
+            for own in (on_it, above)
+        )
+        return bool(wide > _WIDER * narrow) and _surrounds(plane, on_it, middle)
+    return False
+
+
+def _surrounds(plane: Plane, on_it: np.ndarray, middle: np.ndarray) -> bool:
+    x, y = ((on_it - middle) @ axes_around(plane.normal)[:, :2]).T
+    sectors = np.histogram(np.arctan2(y, x), 8, (-np.pi, np.pi))[0] > 0.02 * len(on_it)
+    return bool(sectors.sum() >= 6)
 
 
 def upright(support: Plane | None, cameras: Sequence[Camera]) -> np.ndarray:

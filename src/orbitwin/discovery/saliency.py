@@ -8,8 +8,9 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from orbitwin.discovery import normalized_cut
+from orbitwin.discovery.elsewhere import eludes_stereo, is_elsewhere
 from orbitwin.discovery.picks import under_pixel, without_neighbours
-from orbitwin.discovery.planes import Plane, backdrops
+from orbitwin.discovery.planes import Plane, backdrops, has_turntable
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
@@ -17,9 +18,8 @@ from orbitwin.geometry.points import clusters, farthest_points, neighbour_distan
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.runtime.devices import torch_device
 from orbitwin.settings import SEGMENTERS
-from orbitwin.vision import pictures
 from orbitwin.vision.footage import Footage
-from orbitwin.vision.foreground import Foreground, salient_patches
+from orbitwin.vision.foreground import Foreground
 from orbitwin.vision.fusion import Cloud
 from orbitwin.vision.prompts import Prompts
 
@@ -28,7 +28,6 @@ _HIDDEN_LINK = 0.12  # of the diagonal
 _CUT_POINTS = 6000
 _MIN_POINTS = 60
 WATCHED = 0.4  # the attention that some of an object's points have
-_LEAST_DEPTH = 0.5  # of the frame's share of pixels with a depth, on a thing that stands still
 _NO_DEPTH = (
     "The frames' cameras give no depth where they look. Walk round the object in smaller steps and "
     "in good light; a patterned mat helps.",
@@ -42,6 +41,7 @@ class Saliency:
     weights: np.ndarray  # [N]: 0 off the object, and up to 1 where it is surely meant
     segmenter: str  # ncut, transformer or user
     root_moves: bool = False  # what the frames show does not stand still, so no point is its own
+    is_masked: bool = False  # there are masks already, which will vote
 
 
 def find_salient(
@@ -56,9 +56,15 @@ def find_salient(
     name = "user" if prompts.any else segmenter if segmenter in SEGMENTERS else "transformer"
     if len(cloud.points) < _MIN_POINTS:
         raise ScanError(_NO_DEPTH[foreground is not None])
-    if foreground or (prompts.masks and not prompts.points):  # the masks will vote
-        return Saliency(np.ones(len(cloud.points)), name)
     rng, kept = np.random.default_rng(seed), is_dense(cloud)
+    # A foreground takes in the turntable or the sheet that turns with the object.
+    is_masked = foreground and (
+        trajectory.joints
+        or prompts.masks
+        or not has_turntable(cloud.points, cloud.cameras, cloud.voxel, rng)
+    )
+    if is_masked or (prompts.masks and not prompts.points):
+        return Saliency(np.ones(len(cloud.points)), name, is_masked=True)
     if kept.sum() < _MIN_POINTS:
         raise ScanError(_NO_DEPTH[False])
     points, features = cloud.points[kept].astype(float), cloud.features[kept]
@@ -95,9 +101,11 @@ def find_salient(
         network.to(torch_device(footage.networks.device))
         salient = network.salient(cloud.points, cloud.features, cloud.summary, cloud.cameras)[kept]
     salient &= ~on_plane
-    if (attention[salient] > WATCHED**3).sum() < _MIN_POINTS and _eludes_stereo(footage, cloud):
+    if (attention[salient] > WATCHED**3).sum() < _MIN_POINTS and eludes_stereo(footage, cloud):
         return Saliency(weights, name, root_moves=True)
     weights[kept] = attention * _watched_clusters(points, salient, attention, cloud.voxel)
+    if is_elsewhere(footage, cloud, cloud.points[weights > 0]) and eludes_stereo(footage, cloud):
+        return Saliency(0 * weights, name, root_moves=True)
     return Saliency(weights / max(weights.max(), 1e-12), name)
 
 
@@ -138,17 +146,6 @@ def tucked_under(
     is_covered = np.bincount(label, is_under) > 0.8 * np.bincount(label)
     tucked[others] = (is_covered & (np.bincount(label, is_near) > 0))[label]
     return tucked
-
-
-def _eludes_stereo(footage: Footage, cloud: Cloud) -> bool:
-    """Whether what stands out in the middle of the frames has no depth, unlike a bare floor."""
-    salient, shares = salient_patches(footage.tokens(cloud.glanced)), []
-    for frame, patches in zip(cloud.glanced, salient, strict=True):
-        view = cloud.views[frame]
-        found = view.support > 1
-        shares.append([found[pictures.stretched(patches, view.depth_camera)].mean(), found.mean()])
-    on_it, anywhere = np.median(shares, 0)
-    return bool(on_it < _LEAST_DEPTH * anywhere)
 
 
 def _cut(

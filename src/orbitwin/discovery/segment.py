@@ -109,7 +109,10 @@ def segment_object(
     seed: int,
 ) -> Segmentation:
     cameras = dict(zip(trajectory.frames.tolist(), trajectory.cameras, strict=True))
-    given = dict(enumerate(foreground.objects if foreground else [])) | prompts.masks
+    given = (
+        dict(enumerate(foreground.objects if foreground and saliency.is_masked else []))
+        | prompts.masks
+    )
     masks = {frame: mask for frame, mask in given.items() if frame in cameras}
     if prompts.masks and not masks:
         raise ScanError("No frame with a mask has a camera. Give masks of other frames.")

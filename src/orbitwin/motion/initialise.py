@@ -35,8 +35,8 @@ from orbitwin.vision.foreground import Foreground, segment_foreground
 from orbitwin.vision.prompts import Prompts
 
 _GOOD_SCORE, _LEAST_PLACED = 0.75, 0.4  # shares of the key frames
-# Between two views of the object. A lid that swings before a fixed camera turns by under 120.
-_GOOD_SPAN_DEG = {True: 45, False: 120}  # by whether it stands
+_GOOD_SPAN_DEG = 45  # between two views of the object
+_GOOD_TURN_DEG = 120  # of one that moves; a lid that swings before a fixed camera turns by less
 _MIDDLE = 0.25  # of a frame's width and height
 
 
@@ -162,7 +162,10 @@ def _usual_lens(footage: Footage) -> Camera:
 def _coverage(initial: Initial) -> float:
     """1 or more where the views are far enough apart to give a shape. A joint's swing does too."""
     trajectory = initial.trajectory
-    return 1 if trajectory.joints else _span_deg(trajectory) / _GOOD_SPAN_DEG[trajectory.stands]
+    if trajectory.joints:
+        return 1
+    turned = np.inf if trajectory.stands else _turn_deg(trajectory) / _GOOD_TURN_DEG
+    return min(_span_deg(trajectory) / _GOOD_SPAN_DEG, turned)
 
 
 def _misses_middle(initial: Initial) -> bool:
@@ -184,3 +187,11 @@ def _span_deg(trajectory: Trajectory) -> float:
     watching = [c for c in trajectory.cameras if orbit.attention(gaze[None], [c])[0] > 0.2]
     is_watched = len(watching) > len(trajectory.cameras) / 2
     return float(orbit.angles_deg(watching, gaze).max()) if is_watched else 0
+
+
+def _turn_deg(trajectory: Trajectory) -> float:
+    """The widest rotation between two cameras. From above a turntable, it far exceeds the span."""
+    rotations = np.reshape([c.world_from_camera[:3, :3] for c in trajectory.cameras], (-1, 9))
+    return float(
+        np.degrees(np.arccos(np.clip((rotations @ rotations.T - 1) / 2, -1, 1))).max(initial=0)
+    )

@@ -73,7 +73,7 @@ class Footage:
             self._early.append(in_background(lambda: list(map(self._look, self.sample(count)))))
 
     def sample(self, count: int) -> list[int]:
-        """The frames that `prefetch` describes."""
+        """Evenly through the key frames."""
         return evenly(len(self), count).tolist()
 
     def describe(self, frames: Sequence[int]) -> list[Patches]:

@@ -2,24 +2,17 @@
 
 from dataclasses import replace
 
-import cv2
-import numpy as np
-
+from orbitwin.discovery.elsewhere import is_elsewhere
 from orbitwin.discovery.located import Located
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
-from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.motion.initialise import Initial
 from orbitwin.motion.joints.observe import FILM_AGAIN, Motion, observe_motion
 from orbitwin.motion.jumps import LIKELY_JUMP, SURE_JUMP, least_agreement
 from orbitwin.motion.silhouettes.standing import find_plain_parts
 from orbitwin.motion.tracks import track_object
-from orbitwin.vision.foreground import salient_patches
 from orbitwin.vision.stereo import LEAST_SPAN_DEG
-
-# That the object covers of the middle, and of what is salient.
-_LEAST_MIDDLE, _LEAST_MET = 0.12, 0.1
 
 
 def find_motion(
@@ -52,7 +45,8 @@ def _find_motion(
     views = [*located.cloud.views.values()]
     agreement = least_agreement(views, found.points, found.spacing) if may_move else 1
     rigid = Motion(trajectory, [], found.points, root_moves=agreement < LIKELY_JUMP)
-    if agreement < SURE_JUMP or (may_move and not is_picked and _is_elsewhere(located)):
+    is_wrong = may_move and not is_picked and is_elsewhere(footage, located.cloud, found.points)
+    if agreement < SURE_JUMP or is_wrong:
         return replace(rigid, root_moves=True)
     span = orbit.angles_deg(trajectory.cameras, found.box.centre).max()
     if span < LEAST_SPAN_DEG:
@@ -81,18 +75,3 @@ def _find_motion(
         moving = replace(motion.trajectory, joints=[part.joint for part in plain.parts])
         return Motion(moving, plain.parts, plain.root_points, plain.masks)
     return rigid if rigid.root_moves and not motion.parts else motion
-
-
-def _is_elsewhere(located: Located) -> bool:
-    """Whether what stands out in the middle of the frames is not what was found standing still."""
-    found, met, middles = located.found, [], []
-    cameras = dict(zip(located.trajectory.frames.tolist(), located.trajectory.cameras, strict=True))
-    frames = [frame for frame in located.cloud.glanced if frame in cameras]
-    tokens = located.footage.tokens(frames)
-    for frame, salient in zip(frames, salient_patches(tokens), strict=True):
-        drawn = silhouette(
-            found.points, cameras[frame].at_size(np.array([100, 100])), found.spacing, 0
-        )
-        middles.append(drawn[30:70, 30:70].mean())
-        met.append(cv2.resize(drawn.astype(np.float32), salient.shape[::-1])[salient].mean())
-    return bool(np.median(middles) < _LEAST_MIDDLE and np.median(met) < _LEAST_MET)

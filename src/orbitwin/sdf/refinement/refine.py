@@ -4,7 +4,8 @@ Each round sweeps the normals, and then minimises over the offsets d, by reweigh
 
     sum over both scores of weight * cauchy(d - peak)  +  stiffness * |curvature(d) - rest|
 
-Bending costs in proportion, not by its square, so a face stays flat right up to its edge.
+Bending costs in proportion, not by its square, so a face stays flat right up to its edge. The
+curvature at rest is that of creases and of the broad shape, so a round thing is evenly round.
 """
 
 from collections.abc import Sequence
@@ -30,15 +31,15 @@ class _Round:
     radius: float  # of the patch that a score is averaged over
     noise: float  # of a peak; one that lies further from the surface counts less
     stiffness: float
-    flat: float  # a curve of a larger radius than about this costs by its square
+    flat: float  # a curve of a larger radius than half of this costs by its square
     contours: float  # the weight of their score, against photo-consistency's
 
 
 # Each pair of rounds finds what the views show, and aligns them in between.
 _PAIRS = (
-    (_Round(1.2, 7.0, 1.0, 0.6, 100, 4.0), _Round(1.0, 6.0, 1.0, 0.6, 125, 4.0)),
-    (_Round(0.8, 5.0, 0.7, 0.6, 200, 4.0), _Round(0.8, 5.0, 0.7, 0.6, 200, 4.0)),
-    (_Round(0.6, 3.5, 0.5, 1.2, 300, 2.0), _Round(0.6, 3.5, 0.5, 1.2, 300, 2.0)),
+    (_Round(1.2, 7.0, 1.0, 0.6, 1000, 4.0), _Round(1.0, 6.0, 1.0, 0.6, 1250, 4.0)),
+    (_Round(0.8, 5.0, 0.7, 0.6, 2000, 4.0), _Round(0.8, 5.0, 0.7, 0.6, 2000, 4.0)),
+    (_Round(0.6, 3.5, 0.5, 1.2, 3000, 2.0), _Round(0.6, 3.5, 0.5, 1.2, 3000, 2.0)),
 )
 _LONGEST_EDGE = 2.6  # pixels; a coarser mesh is split for the last pair
 _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
@@ -47,6 +48,8 @@ _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
 _HOLD, _HIDDEN_HOLD, _GROUND_HOLD = 1e-4, 0.005, 0.02
 _RELIEF_HOLD, _AGREED = 0.15, 0.03  # photo-consistency's weight at which that hold is halved
 _FIRM = 0.01  # the weight at which a concave bend keeps half of its curvature at rest
+_BROAD, _GENTLE = 20.0, 60.0  # pixels: how far curvature is averaged; the least radius that counts
+_MOST_RINGS = 60
 _FEW_VIEWS = 2
 _CRISP = 0.03  # a contour's weight levels off here: the crispest edges are as often print
 _ON_GROUND = 0.2  # pixels
@@ -86,6 +89,7 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     # A real crease in plain view shows as a line; a dent that shows nothing is a reflection's.
     firm = (holds + agreed) ** 2
     rest = np.minimum(plate.rest_bends, plate.rest_bends * firm / (firm + _FIRM**2))
+    rest += _broad_bends(plate, plate.bends(offsets) - rest)
     for share in _REWEIGHTINGS:
         noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
         edges, crisp = contours.peaks(offsets, 2 * noise)
@@ -94,6 +98,15 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
             sure /= 1 + ((peaks - offsets) / noise) ** 2
             weights, pulls = weights + sure, pulls + sure * peaks
         bends = plate.blurred(plate.bends(offsets) - rest, 1)
-        stiffness = settings.stiffness / (square * np.hypot(bends, square / (4 * settings.flat)))
+        stiffness = settings.stiffness / (square * np.hypot(bends, square / settings.flat))
         offsets = plate.solve(pulls, weights, stiffness, rest, offsets)
     return plate.moved(plate.kept_apart(np.clip(offsets, -plate.edge, plate.edge), weights))
+
+
+def _broad_bends(plate: Plate, bends: np.ndarray) -> np.ndarray:
+    """The mean of the gentle `bends` round each vertex. Were all pulled towards flat, a cost in
+    proportion would as soon have facets and lumps as a sphere."""
+    bends = plate.blurred(bends, 3)
+    weights = 1 / (1 + (2 * _GENTLE * bends / plate.edge**2) ** 2)
+    rings = min(plate.rings(_BROAD), _MOST_RINGS)
+    return plate.blurred(weights * bends, rings) / plate.blurred(weights, rings)
