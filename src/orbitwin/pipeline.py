@@ -35,7 +35,7 @@ from orbitwin.runtime import progress
 from orbitwin.runtime.cache import Cache, code_digest
 from orbitwin.settings import SEGMENTERS, Until
 from orbitwin.verify import measure_model
-from orbitwin.vision.footage import Footage, Networks, open_footage
+from orbitwin.vision.footage import Networks, open_footage
 from orbitwin.vision.fusion import build_cloud
 from orbitwin.vision.markers import find_markers
 from orbitwin.vision.prompts import read_prompts
@@ -55,8 +55,7 @@ STAGES = (
     Stage("footage", open_footage, "source frames folder networks", is_stored=False),
     Stage("markers", find_markers, "footage marker_size", is_stored=False),
     Stage("prompts", read_prompts, "footage hints choices.clicks", is_stored=False),
-    Stage("prefetch", Footage.prefetch, "footage preset.cloud.feature_views", is_stored=False),
-    Stage("sfm", solve_standing, "footage known preset.cameras seed"),
+    Stage("sfm", solve_standing, "footage known preset.cameras preset.cloud.feature_views seed"),
     Stage("cameras", initialise,
           "footage sfm stood_up prompts joint_count preset.cameras seed"),
     Stage("cloud", build_cloud,

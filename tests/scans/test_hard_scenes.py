@@ -72,6 +72,28 @@ def test_a_toy_that_turns_while_the_camera_circles_it(tmp_path, robot, truth_fro
     assert np.abs(robot.distance(points)).mean() < 0.012
 
 
+def test_a_toy_on_a_turntable_that_is_seen_from_high_above(tmp_path, robot, truth_from):
+    """No two views of it lie more than 90 degrees apart."""
+    board = Shape((0, 0, -0.01), (0.75, 0.75, 0.01), 0, (0.9, 0.9, 0.9), part=1)
+    desk = Shape((0, 0, -0.1), (6, 6, 0.05), 0, (0.4, 0.25, 0.1))
+    spin = Joint(True, np.array([0, 0, 1.0]), np.zeros(3), np.arange(24) * np.pi / 12)
+    shapes = (board, *(replace(shape, part=1) for shape in robot.shapes))
+    stage = Stage(shapes, (desk,), False, joints=(spin,))
+    pose = look_at(np.array([0, -2.2, 2.5]), np.array([0, 0, 0.3]))
+    camera = replace(film.walk_round(1, (640, 480))[0], world_from_camera=pose)
+    (tmp_path / "photos").mkdir()
+    for k in range(24):
+        Image.fromarray(film.shoot(stage, camera, k).image).save(tmp_path / f"photos/{k}.png")
+
+    result = orbitwin.scan(tmp_path / "photos", tmp_path / "out", quality="preview")
+
+    poses = np.linalg.inv(world_from_parts([spin], 24)[1])
+    points, up = in_truth(result, list(map(camera.moved, poses)), truth_from)
+    assert up[2] > np.cos(np.radians(3))
+    assert robot.distance(points).max() < 0.12
+    np.testing.assert_allclose(np.ptp(points, axis=0), [0.84, 0.28, 1.015], atol=0.06)
+
+
 def test_an_orbit_round_bare_floor_is_refused(tmp_path, robot):
     photos = photograph(tmp_path, [Stage(robot.clutter)] * 20, film.walk_round(20, SIZE))
     with pytest.raises(orbitwin.ScanError, match="No object stands out"):

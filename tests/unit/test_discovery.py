@@ -12,6 +12,7 @@ from orbitwin.apps.synthetic import film
 from orbitwin.apps.synthetic.scenes import Shape, Stage
 from orbitwin.discovery import normalized_cut
 from orbitwin.discovery.discover import discover
+from orbitwin.discovery.planes import has_turntable
 from orbitwin.discovery.saliency import find_salient
 from orbitwin.discovery.segment import segment_object
 from orbitwin.discovery.visual_hull import explained_shares
@@ -21,39 +22,54 @@ from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import compose, look_at, transform_points, unit
 from orbitwin.settings import MaskSettings
 from orbitwin.vision.fusion import Cloud
-from orbitwin.vision.masks import Mask
+from orbitwin.vision.masks import Mask, pixel_places
 from orbitwin.vision.prompts import Prompts
 from orbitwin.vision.stereo import DepthView
 
 
-def find(stage, cameras, world_from_truth, rng, greedy=False):
-    """Stereo is exact. In SAM's place stand the true masks, but every
-    fifth shows the left half of the frame instead."""
-    shots = [film.shoot(stage, camera.resized(0.5)) for camera in cameras]
+def find(stage, cameras, world_from_truth, rng, greedy=False, twins=False, gap=(9, 9)):
+    """Stereo is exact, but finds nothing at the heights in `gap`. In SAM's place stand the true
+    masks within its box, but every fifth shows the left half of the frame instead. With `twins`,
+    the clutter has the object's tokens."""
+    small = [camera.resized(0.5) for camera in cameras]
+    shots = [film.shoot(stage, camera) for camera in small]
     views = [
         DepthView(camera, shot.image, shot.depth * (shot.depth < 9), np.full(shot.depth.shape, 4))
         for camera, shot in zip(cameras, shots, strict=True)
     ]
+    codes, tokens = rng.normal(size=(3, 384)), []
+    for view in views:
+        points = view.points()
+        patches = points[2::5, 2::5]
+        kind = np.where(stage.distance(patches) < 0.01, 0, 1)
+        kind[Stage(stage.clutter).distance(patches) < 0.01] = 0 if twins else 2
+        tokens.append(codes[kind])
+        view.depth[(points[..., 2] > gap[0]) & (points[..., 2] < gap[1])] = 0
+        view.support[view.depth == 0] = 0
     found = np.concatenate([view.points()[view.depth > 0] for view in views])
     found = found[np.linalg.norm(found, axis=1) < 1.8]
     points = group_means(voxel_groups(found, 0.025), found)
     kind = np.where(stage.distance(points) < 0.01, 0, np.where(np.abs(points[:, 2]) < 0.01, 1, 2))
-    features = 3 + rng.normal(size=(3, 384))[kind] + 0.5 * rng.normal(size=(len(points), 384))
-    cloud = Cloud(points, features, features[0], 0.025, dict(enumerate(views)))
+    kind[points[:, 2] > gap[0]] = 2  # so the cut leaves that out
+    features = 3 + codes[kind] + 0.5 * rng.normal(size=(len(points), 384))
+    cloud = Cloud(
+        points, features, features[0], 0.025, dict(enumerate(views)), [*range(len(views))]
+    )
     cloud = cloud.moved(world_from_truth)
 
     def encode(frame, window):
+        places = pixel_places(small[frame].shape)
+        clutter = film.shoot(Stage(stage.clutter), small[frame]).mask & greedy
+
         def prompt(inside, outside, box=window * 0):
-            camera = cameras[frame].resized(0.5)
-            places = (np.dstack(np.indices(camera.shape)[::-1]) + 0.5) / camera.size
             boxed = ((places > box[0] - 0.01) & (places < box[1] + 0.01)).all(-1)
-            clutter = film.shoot(Stage(stage.clutter), camera).mask
-            mask = shots[frame].mask | (clutter & boxed & greedy)
+            mask = (shots[frame].mask | clutter) & boxed
             return [(Mask.of(places[..., 0] < 0.5 if frame % 5 == 4 else mask), 0.9)]
 
         return SimpleNamespace(window=window, prompt=prompt)
 
-    footage, prompts = SimpleNamespace(read=lambda frame: frame, encode=encode), Prompts([], {})
+    footage = SimpleNamespace(read=int, encode=encode, tokens=lambda ks: [tokens[k] for k in ks])
+    prompts = Prompts([], {})
     trajectory = Trajectory.rigid(np.arange(len(cameras)), cloud.cameras, True)
     saliency = find_salient(footage, trajectory, None, cloud, prompts, "ncut", 0)
     masks = segment_object(
@@ -128,6 +144,46 @@ def test_a_wheel_under_the_object_is_its_own_and_a_ball_beside_it_is_not(place, 
     assert (ball.distance(points) < 0.02).any() == belongs
 
 
+def test_a_head_beyond_a_neck_with_no_depth_is_found_and_a_twin_beside_it_is_not():
+    body, neck, head, twin = (
+        Shape(centre, half, radius, (1, 1, 1))
+        for centre, half, radius in [
+            ((0, 0, 0.25), (0.2, 0.2, 0.2), 0.05),
+            ((0, 0, 0.6), (0, 0, 0.1), 0.08),
+            ((0, 0, 0.85), (0, 0, 0), 0.15),
+            ((0.55, 0, 0.12), (0, 0, 0), 0.12),
+        ]
+    )
+    stage, cameras = (
+        Stage((body, neck, head), (twin,)),
+        film.walk_round(16, (400, 300), distortion=0),
+    )
+    rng = np.random.default_rng(0)
+
+    found = find(stage, cameras, np.eye(4), rng, greedy=True, twins=True, gap=(0.52, 0.7))
+
+    points = transform_points(np.linalg.inv(found.support_from_world), found.points)
+    assert points[:, 2].max() == pytest.approx(1, abs=0.03)
+    assert twin.distance(points).min() > 0.1
+
+
+@pytest.mark.parametrize(
+    ("half_width", "tumbles", "expected"),
+    [(0.2, False, True), (0.2, True, False), (0.8, False, False)],
+)
+def test_a_turntable_turns_in_its_plane_and_is_wider_than_its_load(
+    half_width, tumbles, expected, rng
+):
+    floor = np.pad(rng.uniform(-0.9, 0.9, (6000, 2)), ((0, 0), (0, 1)))
+    load = unit(rng.normal(size=(1500, 3))) * (half_width, half_width, 0.25) + (0, 0, 0.25)
+    lens, cameras = film.walk_round(1, (400, 300))[0], []
+    for turn in np.linspace(0, 6, 16):
+        eye = np.array([2 * np.cos(turn), 2 * np.sin(turn), 1.5])
+        camera = replace(lens, world_from_camera=look_at(eye, np.zeros(3)))
+        cameras.append(camera.turned(int(turn) * tumbles))
+    assert has_turntable(np.vstack([floor, load]), cameras, 0.025, rng) == expected
+
+
 def test_the_cut_is_as_good_as_the_exact_eigenvectors(rng):
     kind = rng.random(400) < 0.3
     points = rng.normal(size=(400, 3)) + 2 * kind[:, None]
@@ -169,7 +225,7 @@ def test_a_thing_that_stands_out_but_has_no_depth_is_taken_to_move(rng):
         tokens = [
             kinds[1 * shot.mask[::5, ::5]] + rng.normal(0, 0.1, (18, 24, 384)) for shot in shots
         ]
-        footage = SimpleNamespace(describe=lambda frame: SimpleNamespace(tokens=tokens[frame]))
+        footage = SimpleNamespace(tokens=lambda frames: [tokens[k] for k in frames])
         return find_salient(footage, trajectory, None, cloud, Prompts([], {}), "ncut", 0)
 
     assert salient(False).root_moves

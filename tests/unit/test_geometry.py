@@ -84,6 +84,13 @@ def test_farthest_points_match_the_definition(rng):
     assert points.farthest_points(cloud, 30).tolist() == expected
 
 
+def test_cameras_are_spread_out_from_those_that_are_given():
+    cameras = film.walk_round(13, (40, 30))
+    chosen = orbit.spread_out(cameras, 3, [5, 6]).tolist()
+    gaps = [min(np.linalg.norm(c.position - cameras[k].position) for k in (5, 6)) for c in cameras]
+    assert chosen == sorted([5, 6, np.argmax(gaps)])
+
+
 def test_an_orbit_gives_its_gaze_up_and_arc():
     cameras = film.walk_round(40, (64, 48), arc_deg=200)
     np.testing.assert_allclose(orbit.gaze_point(cameras), [0, 0, 0.45], atol=0.06)

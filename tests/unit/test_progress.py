@@ -5,7 +5,7 @@ import re
 import pytest
 
 from orbitwin.runtime import progress
-from orbitwin.runtime.threads import in_parallel
+from orbitwin.runtime.threads import ahead, in_parallel
 
 
 def test_a_log_tells_how_much_is_done_and_hears_the_pool_once(capsys):
@@ -36,3 +36,10 @@ def test_a_terminal_has_one_bar_that_grows_through_the_stages(capsys, monkeypatc
         assert {20, 40, 85} <= set(shares)
     else:
         assert not text
+
+
+def test_items_that_are_made_ahead_keep_their_order_and_their_errors():
+    items = ahead(1 // (3 - k) * k for k in range(5))
+    assert [next(items) for _ in range(3)] == [0, 0, 2]
+    with pytest.raises(ZeroDivisionError):
+        next(items)

@@ -13,6 +13,7 @@ from scipy import ndimage
 from orbitwin.discovery.cloud_view import CloudView, Guide
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.raster import silhouette
+from orbitwin.runtime.threads import in_parallel
 from orbitwin.vision.likeness import token_odds
 from orbitwin.vision.stereo import DepthView
 
@@ -21,38 +22,43 @@ _BORDER = 5  # pixels
 _SPREAD = np.ones((5, 5), np.uint8)  # tokens spread a thing by about half a patch
 _LEAST_BARE = 0.03  # of the silhouette; smaller pieces are as often a halo on a plain wall
 _JOINED = 0.8  # of the views that hold a point
-ALIKE, UNLIKE = 1.5, -1.0  # log odds
+ALIKE, _UNLIKE = 1.5, -1.0  # log odds
 
 
 def find_guides(
     tokens: Sequence[np.ndarray],
     views: Sequence[tuple[CloudView, DepthView]],
     on: np.ndarray,
+    possible: np.ndarray,
     off: np.ndarray,
 ) -> list[Guide]:
-    """The cloud's points [N] are `on` the object, `off` it, or in doubt."""
+    """Of the cloud's points [N], some are `on` the object, more are `possible`, and some `off`."""
     points, voxel = views[0][0].points, views[0][0].voxel
-    box, drawn, known = Box.around(points[on]), [], []
+    box = Box.around(points[possible])
     border = np.pad(np.zeros(_SIZE - 2 * _BORDER, bool), _BORDER, constant_values=True)
-    for seen, depths in views:
-        found = np.abs(seen.beyond) < 2
-        whole, own, other = (
+
+    def label(view: tuple[CloudView, DepthView]) -> tuple[np.ndarray, ...]:
+        (seen, depths), found = view, np.abs(view[0].beyond) < 2
+        whole, own, near, other = (
             _small(silhouette(points[among], seen.camera, voxel, 0))
-            for among in (on, on & found, off & found)
+            for among in (on, on & found, possible, off & found)
         )
         is_far = np.linalg.norm(depths.points() - box.centre, axis=-1) > box.diagonal
         other |= _small(is_far & (depths.support > 1))
-        drawn.append((whole, other))
-        known.append(own.astype(np.float32) - ((other | border) & ~_grown(whole)))
-    guides = []
-    for (whole, other), odds in zip(drawn, token_odds(tokens, np.array(known)), strict=True):
-        alike = ndimage.binary_propagation(whole, mask=whole | (odds > ALIKE) & ~other)
-        bare = cv2.morphologyEx((alike & ~whole).astype(np.uint8), cv2.MORPH_OPEN, _SPREAD)
-        pieces = ndimage.label(bare & cv2.erode(alike.astype(np.uint8), _SPREAD))[0]
-        bare = (pieces > 0) & (np.bincount(pieces.ravel()) > _LEAST_BARE * whole.sum())[pieces]
-        foreign = (odds < UNLIKE) & ~_grown(whole)
-        guides.append(Guide(whole, bare, foreign, alike, odds))
-    return guides
+        clear = cv2.dilate(near.astype(np.uint8), _SPREAD) == 0
+        return own.astype(np.float32) - ((other | border) & clear), whole, other, clear
+
+    known, *drawn = zip(*in_parallel(label, views), strict=True)
+    return list(map(_guide, token_odds(tokens, np.array(known)), *drawn))
+
+
+def _guide(odds: np.ndarray, drawn: np.ndarray, other: np.ndarray, clear: np.ndarray) -> Guide:
+    """Stereo found something else in the `other` pixels; no possible point is near `clear` ones."""
+    joined = ndimage.binary_propagation(drawn, mask=drawn | (odds > ALIKE) & ~other)
+    bare = cv2.morphologyEx((joined & ~drawn).astype(np.uint8), cv2.MORPH_OPEN, _SPREAD)
+    pieces = ndimage.label(bare & cv2.erode(joined.astype(np.uint8), _SPREAD))[0]
+    bare = (pieces > 0) & (np.bincount(pieces.ravel()) > _LEAST_BARE * drawn.sum())[pieces]
+    return Guide(drawn, bare, (odds < _UNLIKE) & clear, joined, odds)
 
 
 def point_odds(guides: Sequence[Guide], views: Sequence[CloudView]) -> np.ndarray:
@@ -75,7 +81,3 @@ def point_odds(guides: Sequence[Guide], views: Sequence[CloudView]) -> np.ndarra
 
 def _small(inside: np.ndarray) -> np.ndarray:
     return cv2.resize(inside.astype(np.float32), _SIZE, interpolation=cv2.INTER_AREA) > 0.5
-
-
-def _grown(inside: np.ndarray) -> np.ndarray:
-    return cv2.dilate(inside.astype(np.uint8), _SPREAD) > 0

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
@@ -15,6 +16,7 @@ _TRIALS, _SCORED_POINTS, _MOST_PLANES, _MIN_POINTS = 400, 4000, 6, 80
 _TOLERANCE, _THICKEST, _FLAT = 0.8, 1.5, 8.0  # voxels; a flat thing is thinner than the last
 _LEAST_SUPPORT = 0.1  # area, over the object's squared diagonal; less is a ledge
 _LEVEL, _STEADY = np.cos(np.radians([35, 10]))
+_BEYOND = 0.04  # of a thing's diagonal, past its footprint
 _WIDER = 1.5  # times what stands on it, that a turntable is
 
 
@@ -112,7 +114,7 @@ def find_support(
         touches = np.mean(height < 0) < 0.1 and height.min() < max(0.25 * height.max(), 4 * voxel)
         on_it = near[np.abs(plane.height(near)) < _TOLERANCE * voxel]
         # A wall lies all round what hangs on it. One beside the object may be a wing of its own.
-        holds = plane.normal @ gravity > _LEVEL or _surrounds(plane, on_it, box.centre)
+        holds = plane.normal @ gravity > _LEVEL or _surrounds(plane, on_it, points[on_object])
         if touches and holds and voxel**2 * len(on_it) > _LEAST_SUPPORT * box.diagonal**2:
             plane = plane.refitted(near, plane.thickness(near, voxel))
             # An object sinks into cloth or a carpet.
@@ -137,13 +139,16 @@ def has_turntable(
             np.quantile(np.linalg.norm(np.cross(own - middle, plane.normal), axis=1), 0.8)
             for own in (on_it, above)
         )
-        return bool(wide > _WIDER * narrow) and _surrounds(plane, on_it, middle)
+        return bool(wide > _WIDER * narrow) and _surrounds(plane, on_it, above)
     return False
 
 
-def _surrounds(plane: Plane, on_it: np.ndarray, middle: np.ndarray) -> bool:
-    x, y = ((on_it - middle) @ axes_around(plane.normal)[:, :2]).T
-    sectors = np.histogram(np.arctan2(y, x), 8, (-np.pi, np.pi))[0] > 0.02 * len(on_it)
+def _surrounds(plane: Plane, on_it: np.ndarray, thing: np.ndarray) -> bool:
+    """Whether the plane's points lie all round the `thing`'s footprint, as its own side's do not."""
+    box, axes = Box.around(thing), axes_around(plane.normal)[:, :2]
+    places, footprint = (on_it - box.centre) @ axes, (thing - box.centre) @ axes
+    x, y = places[KDTree(footprint).query(places)[0] > _BEYOND * box.diagonal].T
+    sectors = np.histogram(np.arctan2(y, x), 8, (-np.pi, np.pi))[0] > 0.02 * len(x)
     return bool(sectors.sum() >= 6)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from orbitwin.discovery.cloud_view import CloudView, Guide
-from orbitwin.discovery.guides import ALIKE, UNLIKE, find_guides, point_odds
+from orbitwin.discovery.guides import ALIKE, find_guides, point_odds
 from orbitwin.discovery.planes import find_support
 from orbitwin.discovery.saliency import LINK, Saliency, grow, is_dense, need_points, tucked_under
 from orbitwin.discovery.visual_hull import explained_shares
@@ -62,9 +62,11 @@ class _Poll:
     hands: dict[int, Mask]
     salient: np.ndarray  # [N]
 
-    def guides(self, frames: list[int], on: np.ndarray, off: np.ndarray) -> dict[int, Guide]:
+    def guides(
+        self, frames: list[int], on: np.ndarray, possible: np.ndarray, off: np.ndarray
+    ) -> dict[int, Guide]:
         views = [(self.views[k], self.cloud.views[k]) for k in frames]
-        found = find_guides(self.footage.tokens(frames), views, on, off)
+        found = find_guides(self.footage.tokens(frames), views, on, possible, off)
         return dict(zip(frames, found, strict=True))
 
     def ask(
@@ -134,7 +136,7 @@ def segment_object(
     fits = poll.fits(masks, seeds)
     wanting = [k for k in views if k not in prompts.masks and fits.get(k, 0) < _LEAST_FIT]
     if wanting and not trajectory.joints:
-        guides = poll.guides(cloud.described, seeds, dense & ~seeds)
+        guides = poll.guides(cloud.described, seeds, seeds, dense & ~seeds)
         masks |= poll.ask(wanting, 1.0 * seeds, seeds, _MARGINS[1], guides)
 
     seeds = poll.vote(masks, seeds)[1]
@@ -156,22 +158,21 @@ def segment_object(
 def _complete(
     poll: _Poll, probes: list[int], seeds: np.ndarray, dense: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """The cut may give a wing or a wheel to the background, and SAM may add a pedestal. What both
-    chose teaches the tokens, which decide where they are sure. SAM is offered what else is
+    """The cut may give a wing or a wheel to the background, and stereo may miss a neck. What is
+    like the points that both the cut and SAM chose joins them, and SAM is offered what else is
     attached."""
     points, voxel, frames = poll.cloud.points, poll.cloud.voxel, poll.cloud.glanced
     need_points((sure := seeds & poll.salient).sum())
     support = find_support(points, sure, poll.cloud.cameras, voxel, rng)
     above = dense & support.clears(points, seeds, voxel) if support else dense
     need_points((sure := sure & above).sum())
-    guides = poll.guides(frames, sure, dense & ~above)
-    odds = point_odds(list(guides.values()), [poll.views[k] for k in frames])
-    free = sure | above & (odds > UNLIKE)
-    pieces, alike = clusters(points[free], LINK * voxel), free & (odds > ALIKE)
-    attached = grow(points, seeds, free, voxel)
-    attached[free] |= (np.bincount(pieces, alike[free]) > np.bincount(pieces) / 2)[pieces]
+    attached = grow(points, seeds, above, voxel)
     if support:
-        attached |= tucked_under(points, attached, free, support, voxel)
+        attached |= tucked_under(points, attached, above, support, voxel)
+    guides = poll.guides(frames, sure, attached, dense & ~above)
+    alike = point_odds(list(guides.values()), [poll.views[k] for k in frames]) > ALIKE
+    pieces = clusters(points[above], LINK * voxel)
+    attached[above] |= (np.bincount(pieces, alike[above]) > np.bincount(pieces) / 2)[pieces]
     seeds = attached & (seeds | alike)
     if (attached & ~seeds).sum() <= _LEAST_ATTACHED * seeds.sum():
         return attached

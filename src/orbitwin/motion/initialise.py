@@ -18,7 +18,6 @@ from orbitwin.capture.key_frames import MIN_FRAMES
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
-from orbitwin.geometry.points import evenly
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.motion.joints.carried import Carried, follow_carried, follow_rigid
 from orbitwin.motion.sfm.known import known_solution
@@ -67,13 +66,18 @@ class Initial:
 
 
 def solve_standing(
-    footage: Footage, known: dict[int, Record], settings: CameraSettings, seed: int
+    footage: Footage,
+    known: dict[int, Record],
+    settings: CameraSettings,
+    feature_views: int,
+    seed: int,
 ) -> Solution:
     """Cameras against the background; none if it shows that the camera is fixed."""
+    footage.prefetch(feature_views)
     if known:
         sizes = [footage.size(frame) for frame in range(len(footage))]
         return known_solution(known, footage.keys.frames, sizes)
-    small = (footage.read(k, selection.THUMBNAIL) for k in evenly(len(footage), 12))
+    small = (footage.read(k, selection.THUMBNAIL) for k in footage.sample(12))
     if selection.is_fixed([cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in small]):
         return Solution.given([])
     return solve_scene(footage.keys, footage.folder, footage.source, settings, seed)

@@ -56,7 +56,7 @@ def find_occluders(
 
     def find(view: int) -> np.ndarray:
         camera, look = cameras[view], looks[view]
-        drawn = raster.render(proxy.placed(world_from_parts[:, view]), proxy.faces, camera)
+        drawn = raster.render(proxy.placed(world_from_parts[:, view]), proxy.faces, camera, True)
         expected = usual[proxy.faces[drawn.face, 0]]
         known = drawn.covered & np.isfinite(expected[..., 0])
         (image, features), (colour, own) = (np.dsplit(a, [3]) for a in (appearance(view), expected))
@@ -95,7 +95,7 @@ def _at_vertices(
 ) -> np.ndarray:
     """[N, C]; NaN for the vertices that the view does not show."""
     seen = Projection.of(proxy.placed(poses), camera)
-    front = raster.rasterise(seen.pixels, seen.depth, proxy.faces, camera.shape).depth
+    front = raster.rasterise(seen.pixels, seen.depth, proxy.faces, camera.shape, True).depth
     return np.where(seen.visible(front, 2 * proxy.voxel)[:, None], seen.sample(picture), np.nan)
 
 
