@@ -25,7 +25,7 @@ from orbitwin.vision.stereo import LEAST_SPAN_DEG
 _SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are compared
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
 # Of the silhouette, in the median view: rigid, and with joints, whose thin parts SAM draws worse.
-_MOST_MISSING, _MOST_EXCESS = (0.025, 0.1), (0.05, 0.1)
+_MOST_MISSING, _MOST_EXCESS = (0.025, 0.04), (0.05, 0.1)
 _WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
 _LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side

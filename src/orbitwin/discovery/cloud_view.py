@@ -15,7 +15,7 @@ from orbitwin.vision.masks import Mask, Promptable, pixel_places, spread, with_l
 from orbitwin.vision.stereo import DepthView
 
 _SIDE = 480  # pixels, at which masks are compared with points
-_PROMPTS, _BARE_PROMPTS = 6, 3  # points on the object; points beside it make SAM worse
+_PROMPTS = 6  # points on the object; points beside it make SAM worse
 _SLACK, _WIDER = 0.05, 1.5  # of a window: by which a crop may fall short of it, and exceed it
 
 
@@ -34,10 +34,9 @@ class Guide:
         return np.array(self.drawn.shape[::-1])
 
     def fit(self, mask: Mask) -> float:
-        inside, area = mask.at(self.size), self.drawn.sum() + 1
-        return float(
-            (area + self.bare[inside].sum()) / (area + self.bare.sum() + self.foreign[inside].sum())
-        )
+        """What is bare may be a shadow too, so it only widens a box, and SAM decides."""
+        area = self.drawn.sum() + 1
+        return float(area / (area + self.foreign[mask.at(self.size)].sum()))
 
 
 @dataclass(frozen=True)
@@ -141,10 +140,6 @@ class CloudView:
         covered = silhouette(self.points[on], self.camera, self.voxel, 0)
         merit = weights * self.projection.sample(_inland(covered))
         inside = spread(places, on & (merit >= np.quantile(merit[on], 0.6)), merit, _PROMPTS)
-        if guide and (inland := _inland(guide.bare)).any():
-            deep = inland > 0.6 * inland.max()
-            more = spread(pixel_places(deep.shape), deep, inland, _BARE_PROMPTS)
-            inside = np.vstack([inside, more])
         sides = on, self.sides(possible)[1]
 
         def rate(proposal: tuple[Mask, float]) -> float:
@@ -159,8 +154,7 @@ class CloudView:
         best = max(proposals, key=rate)[0]
         if not guide:
             return best
-        wanted = guide.bare | (_inland(guide.drawn) > 2)
-        return with_limbs(best, crop, wanted, guide.bare | guide.drawn)
+        return with_limbs(best, crop, _inland(guide.drawn) > 2, guide.bare | guide.drawn)
 
 
 def _inland(inside: np.ndarray) -> np.ndarray:

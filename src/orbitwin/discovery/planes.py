@@ -144,7 +144,7 @@ def has_turntable(
 
 
 def _surrounds(plane: Plane, on_it: np.ndarray, thing: np.ndarray) -> bool:
-    """Whether the plane's points lie all round the `thing`'s footprint, as its own side's do not."""
+    """Whether the points lie all round the `thing`'s footprint, as its own side's do not."""
     box, axes = Box.around(thing), axes_around(plane.normal)[:, :2]
     places, footprint = (on_it - box.centre) @ axes, (thing - box.centre) @ axes
     x, y = places[KDTree(footprint).query(places)[0] > _BEYOND * box.diagonal].T

@@ -9,18 +9,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from orbitwin.discovery.cloud_view import CloudView, Guide
-from orbitwin.discovery.guides import ALIKE, find_guides, point_odds
+from orbitwin.discovery.cloud_view import CloudView
+from orbitwin.discovery.guides import ALIKE, point_odds
 from orbitwin.discovery.planes import find_support
+from orbitwin.discovery.poll import Poll
 from orbitwin.discovery.saliency import LINK, Saliency, grow, is_dense, need_points, tucked_under
-from orbitwin.discovery.visual_hull import explained_shares
 from orbitwin.errors import ScanError
 from orbitwin.geometry import orbit
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import clusters
 from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.trajectory import Trajectory
-from orbitwin.runtime.threads import in_parallel, with_progress
 from orbitwin.settings import MaskSettings
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground
@@ -31,6 +30,7 @@ from orbitwin.vision.prompts import Prompts
 _MARGINS = 0.35, 0.15  # of a crop round the points, as shares of their extent: first, and later
 _LEAST_FOUND, _LEAST_OVERLAP = 0.15, 0.8  # of the typical view's
 _LEAST_ATTACHED = 0.05  # of the object's points; less is taken to be its own
+_LEAST_EXPLAINED = 0.95  # of a mask, by the visual hull
 _LEAST_FIT = 0.75  # IoU between the points in a mask and the object's
 
 
@@ -47,57 +47,6 @@ class Segmentation:
     @property
     def trusted(self) -> dict[int, Mask]:
         return _trusted(self.masks, self.fits)
-
-
-Vote = tuple[np.ndarray, np.ndarray]  # as `Segmentation.votes` and `seeds`
-
-
-@dataclass(frozen=True)
-class _Poll:
-    """The key frames that are asked for masks, and that vote with them."""
-
-    footage: Footage
-    cloud: Cloud
-    views: dict[int, CloudView]
-    hands: dict[int, Mask]
-    salient: np.ndarray  # [N]
-
-    def guides(
-        self, frames: list[int], on: np.ndarray, possible: np.ndarray, off: np.ndarray
-    ) -> dict[int, Guide]:
-        views = [(self.views[k], self.cloud.views[k]) for k in frames]
-        found = find_guides(self.footage.tokens(frames), views, on, possible, off)
-        return dict(zip(frames, found, strict=True))
-
-    def ask(
-        self,
-        frames: list[int],
-        weights: np.ndarray,
-        possible: np.ndarray,
-        margin: float,
-        guides: dict[int, Guide],
-    ) -> dict[int, Mask]:
-        def segment(k: int) -> Mask:
-            return self.views[k].segment(self.footage, k, weights, possible, margin, guides.get(k))
-
-        return dict(zip(frames, with_progress(segment, frames, "masks"), strict=True))
-
-    def vote(self, masks: dict[int, Mask], anchors: np.ndarray) -> Vote:
-        """The winners must hang on the `anchors` [N], or on the salient points."""
-        ballots = in_parallel(
-            lambda k: self.views[k].ballot(masks[k], self.hands.get(k), self.salient), masks
-        )
-        yes, no = np.sum(list(ballots), 0)
-        votes = yes / np.maximum(yes + no, 0.15 * len(masks))
-        seeds = grow(self.cloud.points, self.salient | anchors, votes > 0.5, self.cloud.voxel)
-        need_points(seeds.sum())
-        return votes, seeds
-
-    def fits(self, masks: dict[int, Mask], seeds: np.ndarray) -> dict[int, float]:
-        def fit(k: int) -> float:
-            return self.views[k].fit(masks[k], seeds, self.views[k].sides(seeds))
-
-        return dict(zip(masks, in_parallel(fit, masks), strict=True))
 
 
 def segment_object(
@@ -127,25 +76,27 @@ def segment_object(
         for frame in sorted({*masks, *cloud.described})
     }
     hands, salient = dict(enumerate(foreground.hands if foreground else [])), saliency.weights > 0
-    poll, dense = _Poll(footage, cloud, views, hands, salient), is_dense(cloud)
+    poll, dense = Poll(footage, cloud, views, hands, salient), is_dense(cloud)
 
     first = masks or poll.ask(probes, saliency.weights, salient, _MARGINS[0], {})
     seeds = poll.vote(first, salient)[1]
     if not (masks or prompts.any):
         seeds = _complete(poll, probes, seeds, dense, np.random.default_rng(seed))
     fits = poll.fits(masks, seeds)
-    wanting = [k for k in views if k not in prompts.masks and fits.get(k, 0) < _LEAST_FIT]
+    # A foreground may hold a shadow, which has no points to tell by. A hand spoils the hull.
+    bare = {k: mask for k, mask in masks.items() if k in hands and hands[k].logits.max() < 0}
+    shares = poll.shares(bare, seeds) if len(bare) > len(masks) / 2 else {}
+    good = {k for k in fits if fits[k] >= _LEAST_FIT and shares.get(k, 1) >= _LEAST_EXPLAINED}
+    wanting = [k for k in views if k not in good and k not in prompts.masks]
     if wanting and not trajectory.joints:
         guides = poll.guides(cloud.described, seeds, seeds, dense & ~seeds)
         masks |= poll.ask(wanting, 1.0 * seeds, seeds, _MARGINS[1], guides)
 
     seeds = poll.vote(masks, seeds)[1]
-    masked = [(views[k].camera, mask) for k, mask in masks.items()]
-    shares = explained_shares(cloud.points[seeds], cloud.voxel, masked)
+    shares = poll.shares(masks, seeds)
 
     def rate(seeds: np.ndarray) -> dict[int, float]:
-        fits = poll.fits(masks, seeds)
-        return {k: fits[k] * share for k, share in zip(masks, shares, strict=True)}
+        return {k: fit * shares[k] for k, fit in poll.fits(masks, seeds).items()}
 
     votes, seeds = poll.vote(_trusted(masks, rate(seeds)), seeds)
     fits = rate(seeds) | dict.fromkeys(prompts.masks.keys() & masks, 1.0)
@@ -156,7 +107,7 @@ def segment_object(
 
 
 def _complete(
-    poll: _Poll, probes: list[int], seeds: np.ndarray, dense: np.ndarray, rng: np.random.Generator
+    poll: Poll, probes: list[int], seeds: np.ndarray, dense: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """The cut may give a wing or a wheel to the background, and stereo may miss a neck. What is
     like the points that both the cut and SAM chose joins them, and SAM is offered what else is

@@ -10,6 +10,7 @@ from orbitwin.geometry.box import Box
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.raster import silhouette
 from orbitwin.geometry.visibility import Projection
+from orbitwin.runtime.threads import in_parallel
 from orbitwin.vision.fusion import Cloud
 from orbitwin.vision.masks import Mask
 
@@ -26,9 +27,10 @@ def explained_shares(
     views = [(camera, mask.at(camera.size)) for camera, mask in masked]
     cells, step = _cells_around(points, voxel)
     cells = np.vstack([points[:: len(points) // 3000 + 1], _within(cells, views, _MAJORITY)])
+    drawn = in_parallel(lambda view: silhouette(cells, view[0], step, 0), views)
     return [
-        1 - (mask & ~silhouette(cells, camera, step, 0)).sum() / max(mask.sum(), 1)
-        for camera, mask in views
+        1 - (mask & ~own).sum() / max(mask.sum(), 1)
+        for own, (_, mask) in zip(drawn, views, strict=True)
     ]
 
 

@@ -44,6 +44,11 @@ class Tracks:
     def last(self) -> np.ndarray:
         return self.views[self.starts[1:] - 1]
 
+    @property
+    def owners(self) -> np.ndarray:
+        """[O]: each observation's track."""
+        return np.repeat(np.arange(len(self)), np.diff(self.starts))
+
     def links(self, chosen: np.ndarray) -> np.ndarray:
         """[V - 1]: how many of the `chosen` go from each view to the next."""
         each = np.arange(len(self.centres) - 1)[:, None]
@@ -58,9 +63,8 @@ class Tracks:
 
     def selected(self, kept: np.ndarray) -> "Tracks":
         """With the observations that are `kept` [O], less the tracks that become too short."""
-        owners = np.repeat(np.arange(len(self)), np.diff(self.starts))
-        lengths = np.bincount(owners[kept], minlength=len(self))
-        kept = kept & (lengths[owners] >= _LEAST_LENGTH)
+        lengths = np.bincount(self.owners[kept], minlength=len(self))
+        kept = kept & (lengths[self.owners] >= _LEAST_LENGTH)
         starts = np.cumsum([0, *lengths[lengths >= _LEAST_LENGTH]])
         return Tracks(starts, self.views[kept], self.directions[kept], self.centres, self.focal)
 

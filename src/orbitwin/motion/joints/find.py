@@ -70,7 +70,7 @@ def _find_motion(
         return replace(rigid, root_moves=True)
     motion = replace(motion, root_moves=False)
     if not motion.parts and (
-        plain := find_plain_parts(located, motion.trajectory.cameras, wanted, seed)
+        plain := find_plain_parts(located, motion.trajectory.cameras, tracks, wanted, seed)
     ):
         moving = replace(motion.trajectory, joints=[part.joint for part in plain.parts])
         return Motion(moving, plain.parts, plain.root_points, plain.masks)

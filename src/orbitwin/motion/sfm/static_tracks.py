@@ -17,7 +17,6 @@ from orbitwin.runtime import progress
 from orbitwin.vision.klt import KltTracker, follow
 
 _STILL_PX, _ASTRAY_PX = 1.5, 3.0
-_ENOUGH_TRACKS = 400  # in a view, to place it
 # For the tracks of each next round. The edges give only rough cameras, which the base fits loosely.
 _TOLERANCES_PX = 5.0, 3.0, _STILL_PX
 _CLEARLY_MORE = 1.2  # tracks close no loop, so their cameras must be clearly better
@@ -50,8 +49,6 @@ def solve_on_static_tracks(solution: Solution, source: Source, problem: Problem)
         return solution
     best, most, used = solution, _CLEARLY_MORE * lengths[error < _STILL_PX].sum(), outer
     for tolerance in _TOLERANCES_PX:
-        every = lengths[used].sum() // (_ENOUGH_TRACKS * len(observations)) + 1
-        used = used & (np.arange(len(used)) % every == 0)
         chosen = [
             TrackedView(v.names[used[v.names]], v.places[used[v.names]]) for v in observations
         ]

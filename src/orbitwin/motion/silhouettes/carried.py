@@ -114,7 +114,7 @@ def fit_carried(
             return None
     if tracks:
         errors = Reprojection(tracks, rig.camera_from_root, rig.joints, NOISE).errors
-        fitting = tracks.selected(np.repeat(errors < _MOST_ERROR, np.diff(tracks.starts)))
+        fitting = tracks.selected(errors[tracks.owners] < _MOST_ERROR)
         outlines = replace(outlines, tracks=thin_out(fitting, _LAST_CELLS))
     # Flatness yields only now, or a new primitive would leave the plane to explain clutter.
     rig = adjust(replace(rig, flatness=_LAST_FLATNESS), outlines, _LAST_STEPS)[0]

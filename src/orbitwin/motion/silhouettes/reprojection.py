@@ -29,7 +29,7 @@ def thin_out(tracks: Tracks, cells: int) -> Tracks:
     slopes, lengths = tracks.directions[:, :2] / tracks.directions[:, 2:], np.diff(tracks.starts)
     extent = np.median([np.ptp(slopes[tracks.views == v], axis=0).max() for v in {*tracks.views}])
     places = np.column_stack([tracks.views, np.floor(slopes * cells / max(extent, 1e-3))])
-    owners = np.repeat(np.arange(len(tracks)), lengths)
+    owners = tracks.owners
     ranks = rank_within(np.unique(places, axis=0, return_inverse=True)[1], -lengths[owners])
     return tracks.selected((np.bincount(owners, ranks == 0) > 0.3 * lengths)[owners])
 
@@ -52,7 +52,7 @@ class Reprojection:
     def normal_equations(self) -> tuple[np.ndarray, np.ndarray]:
         """By each view's steps, as `Rig.moved` takes them, and then by each joint's own six."""
         tracks, views = self._tracks, len(self._poses)
-        owners, rays = tracks.observations(np.arange(len(tracks)))[1], tracks.directions
+        owners, rays = tracks.owners, tracks.directions
         ones, zeros = np.ones(2), np.zeros(2)
         cameras = [Camera(pose, ones, zeros, zeros, ones) for pose in np.linalg.inv(self._poses)]
         bundle = Bundle.of(cameras, self._joints, self.points, self.parts, held_lenses(views))

@@ -1,11 +1,11 @@
 """The search for joints, among outlines whose cameras are known.
 
-Each round adds a joint: many single primitives on
-random joints compete for the outlines that are still unexplained, and the best is kept if it gains
-enough and has to move to do so.
+Each round adds a joint: many single primitives on random joints compete for the outlines that are
+still unexplained, and the best is kept if it gains enough and has to move to do so.
 """
 
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -15,6 +15,7 @@ from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import transform_points, unit
 from orbitwin.motion.silhouettes.outlines import Outlines
 from orbitwin.motion.silhouettes.primitives import Primitives
+from orbitwin.motion.silhouettes.reprojection import Reprojection
 from orbitwin.motion.silhouettes.rig import NOISE, Rig, adjust, rescan, subdivide
 from orbitwin.runtime import progress
 
@@ -23,6 +24,7 @@ _SEARCH_VIEWS = 20
 _SURVIVORS = 120, 20, 5  # hypotheses in each heat
 _SAME_PLACE = 0.15  # lengths
 _MOST_JOINTS = 4
+_LEAST_TRACKS = 25
 _NEARLY_LEVEL, _LEVEL_COST = np.radians(4), 1.03  # the last is times the free fit's cost
 _CLOSE = 1.4  # times the best rival's cost
 _LEAST_GAIN = 0.1, 0.2  # of a joint: for each point of the outlines, and as a share of the cost
@@ -30,6 +32,7 @@ _LEAST_GAIN = 0.1, 0.2  # of a joint: for each point of the outlines, and as a s
 
 def add_joints(rig: Rig, outlines: Outlines, wanted: int | None, rng: np.random.Generator) -> Rig:
     """`wanted` is their number, if the user gave it."""
+    tracked, outlines = outlines, replace(outlines, tracks=None)  # most are a hand's, or gloss
     # Colours help to choose a joint, but gloss changes them too, so the masks alone must need it.
     rig, bare = adjust(rig, outlines, 12)[0], outlines.without_covered()
     least = _LEAST_GAIN[0] * bare.points[..., 2].sum()
@@ -44,15 +47,29 @@ def add_joints(rig: Rig, outlines: Outlines, wanted: int | None, rng: np.random.
         if before - rivals[0].cost(bare, _WIDE) < max(least, _LEAST_GAIN[1] * before):
             break
         # With few primitives, a wrong joint can fit as well as the right one.
-        close = [
-            own
-            for own in rivals[:2]
-            if own.cost(outlines, _WIDE) < _CLOSE * rivals[0].cost(outlines, _WIDE)
-        ]
+        costs = [own.cost(outlines, _WIDE) for own in rivals[:2]]
+        close = compress(rivals, np.less(costs, _CLOSE * costs[0]))
         rig = min((_grow(own, outlines) for own in close), key=lambda fit: fit[1])[0]
     for index in range(len(rig.joints) - 1):  # they were fitted without the later parts
         rig = _try_square(rig, index, outlines)[0]
-    return _levelled(*adjust(rig, outlines, 40), outlines) if rig.joints else rig
+    if not rig.joints:
+        return rig
+    if drawn := _drawn_to_tracks(rig, tracked):
+        rig, outlines = drawn, tracked
+    return _levelled(*adjust(rig, outlines, 40), outlines)
+
+
+def _drawn_to_tracks(rig: Rig, outlines: Outlines) -> Rig | None:
+    """A handle or a sticker fixes an axis far better than a door's outline. None unless many more
+    tracks then fit."""
+    if not (tracks := outlines.tracks):
+        return None
+    drawn = adjust(adjust(rig, outlines, 12, _WIDE)[0], outlines, 12, 2 * NOISE)[0]
+    before, after = (
+        (Reprojection(tracks, own.camera_from_root, own.joints, NOISE).errors < 2 * NOISE).sum()
+        for own in (rig, drawn)
+    )
+    return drawn if after > max(2 * before, _LEAST_TRACKS) else None
 
 
 def _grow(rig: Rig, outlines: Outlines) -> tuple[Rig, float]:

@@ -1,7 +1,7 @@
 """The joints of a standing object whose parts are too plain to track, from its silhouettes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
@@ -14,12 +14,16 @@ from orbitwin.geometry.kinematics import MovingPart
 from orbitwin.geometry.points import median_of_known
 from orbitwin.geometry.raster import silhouette, splat
 from orbitwin.geometry.visibility import Projection
+from orbitwin.motion.joints.growth import INLIER
 from orbitwin.motion.silhouettes.masks import grow_by_likeness, outline_with_sam, reconcile
 from orbitwin.motion.silhouettes.outlines import Outlines
 from orbitwin.motion.silhouettes.parts import describe_parts
 from orbitwin.motion.silhouettes.primitives import Primitives
+from orbitwin.motion.silhouettes.reprojection import thin_out
 from orbitwin.motion.silhouettes.rig import Rig
 from orbitwin.motion.silhouettes.search import add_joints
+from orbitwin.motion.tracks import Tracks
+from orbitwin.motion.triangulation import triangulate_static
 from orbitwin.runtime.threads import with_progress
 from orbitwin.vision import pictures
 from orbitwin.vision.features import feature_maps
@@ -42,7 +46,7 @@ class PlainParts:
 
 
 def find_plain_parts(
-    located: Located, cameras: Sequence[Camera], wanted: int | None, seed: int
+    located: Located, cameras: Sequence[Camera], tracks: Tracks, wanted: int | None, seed: int
 ) -> PlainParts | None:
     """None if the silhouettes are a rigid object's. `wanted` is the number of joints, if the user
     gave it."""
@@ -85,6 +89,9 @@ def find_plain_parts(
     root = Primitives.around(hull, _ROOT_PRIMITIVES, voxel / 2)
     poses = np.array([camera.camera_from_world for camera in cameras])
     times = np.array([footage.keys.frames[frame].time for frame in frames])
+    moving = triangulate_static(tracks, found.box.centre).error > 2 * INLIER
+    rays = tracks.selected(moving[tracks.owners])
+    outlines = replace(outlines, tracks=thin_out(rays.in_frame_of(np.linalg.inv(poses)), 20))
     rig = add_joints(Rig(root, [], poses, times, False), outlines, wanted, rng)
     if not rig.joints:
         return None
