@@ -24,7 +24,7 @@ class Guide:
     """What the picture says where no point does. Each is [h, w], over the whole frame."""
 
     drawn: np.ndarray  # the silhouette of the object's points
-    bare: np.ndarray  # outside it, but like the object and joined to it
+    bare: np.ndarray  # where much that is like the object goes on beyond it
     foreign: np.ndarray  # outside it, and like the background
     joined: np.ndarray  # the silhouette, with all that is like the object and hangs on it
     odds: np.ndarray  # logarithmic, of the object

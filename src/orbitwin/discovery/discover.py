@@ -60,7 +60,17 @@ def discover(
     need_points(seeds.sum())
     if not is_picked and orbit.attention(points[seeds], cameras).max() < WATCHED:
         need_points(0)
-    support = find_support(points, seeds, cameras, voxel, np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+
+    def missing(surface: np.ndarray, support: Plane | None) -> np.ndarray:
+        masked = [(segmentation.cameras[k], m, surface) for k, m in segmentation.trusted.items()]
+        return surface[:0] if trajectory.joints else missing_points(surface, masked, cloud, support)
+
+    support = find_support(points, seeds, cameras, voxel, rng)
+    if not support and len(more := missing(points[seeds], None)):
+        # From above, stereo may find only the upper half of a round thing.
+        on_object = np.append(seeds, np.ones(len(more), bool))
+        support = find_support(np.vstack([points, more]), on_object, cameras, voxel, rng)
     if support:
         free &= support.clears(points, seeds, voxel)
     chosen = grow(points, seeds, free, voxel)
@@ -71,10 +81,7 @@ def discover(
         is_packed = neighbour_distance(points[chosen], 6) < _DENSE * voxel
         chosen[chosen] = is_packed | (support.height(points[chosen]) > _LOW * voxel)
     need_points(chosen.sum())
-    surface = points[chosen]
-    if not trajectory.joints:
-        masked = [(segmentation.cameras[k], m, surface) for k, m in segmentation.trusted.items()]
-        surface = np.vstack([surface, missing_points(surface, masked, cloud, support)])
+    surface = np.vstack([points[chosen], missing(points[chosen], support)])
     if up is None or (support and support.normal @ up > np.cos(np.radians(30))):
         up = support.normal if support and up is not None else upright(support, cameras)
     move = frame_around(surface, support.normal if support else up, cameras[0], support)

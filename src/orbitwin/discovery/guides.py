@@ -58,6 +58,7 @@ def _guide(odds: np.ndarray, drawn: np.ndarray, other: np.ndarray, clear: np.nda
     bare = cv2.morphologyEx((joined & ~drawn).astype(np.uint8), cv2.MORPH_OPEN, _SPREAD)
     pieces = ndimage.label(bare & cv2.erode(joined.astype(np.uint8), _SPREAD))[0]
     bare = (pieces > 0) & (np.bincount(pieces.ravel()) > _LEAST_BARE * drawn.sum())[pieces]
+    bare = joined & (cv2.dilate(bare.astype(np.uint8), _SPREAD, iterations=2) > 0)
     return Guide(drawn, bare, (odds < _UNLIKE) & clear, joined, odds)
 
 
@@ -66,14 +67,10 @@ def point_odds(guides: Sequence[Guide], views: Sequence[CloudView]) -> np.ndarra
     may be like the object too, but some views show a gap between them, and its odds end at 0."""
     found = np.array([np.abs(seen.beyond) < 2 for seen in views])
     framed = np.array([seen.projection.in_frame for seen in views])
-    odds, joined = np.moveaxis(
-        [
-            seen.projection.sample(cv2.resize(np.dstack([g.odds, g.joined]), seen.camera.size))
-            for g, seen in zip(guides, views, strict=True)
-        ],
-        -1,
-        0,
-    )
+    pictures = (np.dstack([guide.odds, guide.joined]) for guide in guides)
+    pairs = zip(pictures, views, strict=True)
+    sampled = np.array([v.projection.sample(cv2.resize(own, v.camera.size)) for own, v in pairs])
+    odds, joined = np.moveaxis(sampled, -1, 0)
     mean = (found * odds).sum(0) / np.maximum(found.sum(0), 1)
     is_joined = (framed * joined).sum(0) > _JOINED * np.maximum(framed.sum(0), len(views) / 2)
     return np.where(is_joined, mean, np.minimum(mean, 0))

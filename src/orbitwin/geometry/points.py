@@ -5,7 +5,7 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from orbitwin.runtime.threads import WORKERS, kernel
+from orbitwin.runtime.threads import WORKERS, in_ranges, kernel
 
 
 def voxel_groups(points: np.ndarray, voxel: float) -> np.ndarray:
@@ -75,9 +75,14 @@ def clusters(points: np.ndarray, reach: float) -> np.ndarray:
 
 def surface_normals(points: np.ndarray, neighbours: int = 16) -> np.ndarray:
     """Unit normals of either sign."""
-    near = points[KDTree(points).query(points, min(neighbours, len(points)), workers=WORKERS)[1]]
-    near = near - near.mean(1, keepdims=True)
-    return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
+    tree = KDTree(points)
+
+    def fit(first: int, last: int) -> np.ndarray:
+        near = points[tree.query(points[first:last], min(neighbours, len(points)))[1]]
+        near = near - near.mean(1, keepdims=True)
+        return np.linalg.eigh(near.transpose(0, 2, 1) @ near)[1][..., 0]
+
+    return np.concatenate(in_ranges(fit, len(points)))
 
 
 def median_of_known(values: np.ndarray) -> np.ndarray:

@@ -87,10 +87,14 @@ def in_background(work: Callable[[], Result]) -> Future[Result]:
 def ahead(items: Iterable[Item]) -> Iterator[Item]:
     """The same items, each made on a thread of its own while the one before it is used."""
     rest, context = iter(items), copy_context()
+
+    def make() -> list[Item]:
+        return context.run(lambda: [*islice(rest, 1)])
+
     with ThreadPoolExecutor(1) as lone:
-        coming = lone.submit(context.run, list, islice(rest, 1))
+        coming = lone.submit(make)
         while made := coming.result():
-            coming = lone.submit(context.run, list, islice(rest, 1))
+            coming = lone.submit(make)
             yield made[0]
 
 

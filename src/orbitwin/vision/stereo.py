@@ -84,7 +84,9 @@ def measure_depth(
         for factor in factors:
             first = factor == factors[0]
             if not first:
-                planes = planes.doubled(details[view] if details and factor == 1 else np.True_)
+                planes = planes.doubled(
+                    details[view] if details and factor == 1 else np.array(True)
+                )
             own, *others = (cameras[k].resized(1 / factor) for k in chosen)
             texels = [patch_match.packed(pictures.shrunk(grey, factor)) for grey in greys]
             patch_match.refine_planes(

@@ -56,9 +56,9 @@ class ViewGraph:
     ) -> None:
         """By the first `count` features, unless that has been done."""
         new, matches = sorted(p for p in pairs if self.matched_with.get(p, 0) < count), {}
-        for i, j in new:
-            matches[i, j] = sift.match(features[i][:count], features[j][:count])
-            self.matched_with[i, j] = count
+        found = in_parallel(lambda p: sift.match(*(features[k][:count] for k in p)), new)
+        for pair, own in zip(new, found, strict=True):
+            matches[pair], self.matched_with[pair] = own, count
             report_step("matching", len(new))
         places = [k / camera.size for k, camera in zip(self.keypoints, self.cameras, strict=True)]
         self.add(without_overlays(matches, places))
