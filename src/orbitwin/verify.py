@@ -26,7 +26,7 @@ _SIDE, _COLOUR_SIDE = 640, 480  # pixels, at which silhouettes and colours are c
 _BAND = 0.012  # of a mask's diagonal: so near its edge, SAM may be wrong
 # Of the silhouette, in the median view: rigid, and with joints, whose thin parts SAM draws worse.
 _MOST_MISSING, _MOST_EXCESS = (0.025, 0.04), (0.05, 0.1)
-_WRONG_VIEW, _MOST_WRONG_VIEWS = 0.2, 0.15  # of the silhouette; of the views
+_SHIFTED, _MOST_WRONG_VIEWS = 0.06, 0.15  # of the silhouette; of the views
 _LOST_PART = 0.12  # of the silhouette, in a quarter of the views
 _DEPTH_TOLERANCE = 0.015  # of the object's longest side
 _GOOD_AGREEMENT, _MOST_CONFLICT = 0.45, 0.15  # of the object's pixels
@@ -66,7 +66,8 @@ class Measures:
     def fault(self) -> str:
         """Why the model is not to be trusted, if it is not."""
         missing, excess = np.median(self.missing), np.median(self.excess)
-        misfits = self.missing + self.excess > _WRONG_VIEW + missing + excess
+        # A wrong camera shifts the silhouette. A mask that only adds or drops something is SAM's.
+        misfits = np.minimum(self.missing - missing, self.excess - excess) > _SHIFTED
         wrong = max(misfits.mean() * (not self.has_joints), self.lost_share)
         if wrong > _MOST_WRONG_VIEWS:
             return (

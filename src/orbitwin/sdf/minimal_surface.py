@@ -60,7 +60,8 @@ def _beyond_minimal_surface(field: SdfGrid, scene: Scene, facing: float, wall: i
 
 
 def _halve(mask: np.ndarray) -> np.ndarray:
-    return np.mean([mask[i::2, j::2, k::2] for i, j, k in np.ndindex(2, 2, 2)], 0, np.float32)
+    corners = [mask[i::2, j::2, k::2] for i, j, k in np.ndindex(2, 2, 2)]
+    return np.asarray(np.mean(corners, 0, np.float32))
 
 
 def seen_vertices(proxy: ProxyMesh, scene: Scene, squarely: float = _LEAST_FACING) -> np.ndarray:
