@@ -58,11 +58,10 @@ def find_planes(
 ) -> list[Plane]:
     """By RANSAC, the largest first, of those that have nearly all cameras on one side. A point
     counts only if it faces the plane's way, so a slice of a wall is no plane."""
+    if len(points) < _MIN_POINTS:
+        return []
     planes, eyes = list[Plane](), np.array([camera.position for camera in cameras])
-    normals, tolerance = (
-        surface_normals(points) if len(points) >= _MIN_POINTS else points,
-        _TOLERANCE * voxel,
-    )
+    normals, tolerance = surface_normals(points), _TOLERANCE * voxel
     while len(planes) < _MOST_PLANES and len(points) >= _MIN_POINTS:
         tried, scored = (rng.permutation(len(points))[:n] for n in (_TRIALS, _SCORED_POINTS))
         offsets = (normals[tried] * points[tried]).sum(1)

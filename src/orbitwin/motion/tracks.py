@@ -63,8 +63,9 @@ class Tracks:
 
     def selected(self, kept: np.ndarray) -> "Tracks":
         """With the observations that are `kept` [O], less the tracks that become too short."""
-        lengths = np.bincount(self.owners[kept], minlength=len(self))
-        kept = kept & (lengths[self.owners] >= _LEAST_LENGTH)
+        owners = self.owners
+        lengths = np.bincount(owners[kept], minlength=len(self))
+        kept = kept & (lengths[owners] >= _LEAST_LENGTH)
         starts = np.cumsum([0, *lengths[lengths >= _LEAST_LENGTH]])
         return Tracks(starts, self.views[kept], self.directions[kept], self.centres, self.focal)
 

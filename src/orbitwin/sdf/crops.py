@@ -55,7 +55,7 @@ def crop_views(
     def cut(view: int) -> tuple[np.ndarray, Camera]:
         camera = cameras[view]
         pixels, depth = camera.project(points)
-        span = camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre)
+        span = _span(box, camera)
         low = np.maximum(pixels[depth > 0].min(0) - _MARGIN * span, 0)
         high = np.minimum(pixels[depth > 0].max(0) + _MARGIN * span, camera.size)
         scale = settings.object_pixels / span
@@ -87,9 +87,14 @@ def crop_views(
     return Crops(chosen, views, owners)
 
 
+def _span(box: Box, camera: Camera) -> float:
+    """The box's diagonal, in pixels."""
+    return float(camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre))
+
+
 def _round_object(points: np.ndarray, box: Box, camera: Camera) -> np.ndarray:
     """The pixels in and near the `points`' convex hull."""
-    span = camera.focal[0] * box.diagonal / np.linalg.norm(camera.position - box.centre)
+    span = _span(box, camera)
     hull = cv2.convexHull(np.clip(camera.project(points)[0], -1e4, 1e4).astype(np.int32))
     drawn = cv2.fillConvexPoly(np.zeros(camera.shape, np.uint8), hull, 1)
     return cv2.polylines(drawn, [hull], True, 1, int(2 * _NEAR * span) + 1) > 0

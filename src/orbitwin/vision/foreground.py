@@ -154,15 +154,13 @@ def _segment(
     thing = thing * (pieces == np.bincount(pieces.ravel(), (thing * (pieces > 0)).ravel()).argmax())
     if thing.max() < 0.1:
         return Mask.empty(), Mask.empty()
-    places, half = pixel_places(thing.shape)[thing > 0], 0.5 / np.array(thing.shape[::-1])
-    box = np.array([places.min(0) - half, places.max(0) + half])
+    places, half = pixel_places(thing.shape), 0.5 / np.array(thing.shape[::-1])
+    box = np.array([places[thing > 0].min(0) - half, places[thing > 0].max(0) + half])
     crop = encode(image, box + np.outer([-1, 1], 0.15 * np.ptp(box, axis=0) + 2 * half))
-    in_crop = (pixel_places(thing.shape) > crop.window[0]) & (
-        pixel_places(thing.shape) < crop.window[1]
-    )
+    in_crop = (places > crop.window[0]) & (places < crop.window[1])
     hand = hand * in_crop.all(-1)
-    on_thing = spread(pixel_places(thing.shape), thing > 0.7 * thing.max(), thing, _PROMPTS)
-    on_hand = spread(pixel_places(thing.shape), hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
+    on_thing = spread(places, thing > 0.7 * thing.max(), thing, _PROMPTS)
+    on_hand = spread(places, hand > max(0.75 * hand.max(), 0.3), hand, _PROMPTS)
     size = _FINE * np.array(thing.shape[::-1])
 
     def best(proposals: list[tuple[Mask, float]], wanted: np.ndarray) -> Mask:

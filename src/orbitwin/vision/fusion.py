@@ -97,7 +97,8 @@ def build_cloud(
     points = np.vstack([points[~_seen_through(points, views, voxel)], known_points])
 
     some = np.searchsorted(chosen, sampled).tolist()
-    described = footage.describe([frames[chosen[k]] for k in some])
+    sampled_frames = [frames[view] for view in sampled]
+    described = footage.describe(sampled_frames)
     owners, patches, start = [], [], 0
     for k, own in zip(some, described, strict=True):
         height, width = own.keys.shape[:2]
@@ -117,7 +118,7 @@ def build_cloud(
         np.mean([patches.summary for patches in described], 0),
         voxel,
         {frames[view]: measured for view, measured in zip(chosen, views, strict=True)},
-        [frames[chosen[k]] for k in some],
+        sampled_frames,
     )
 
 
