@@ -9,6 +9,7 @@ import pytest
 import safetensors.numpy
 import torch
 from skimage import data
+from transformers.models.sam2.modeling_sam2 import Sam2MultiScaleAttention
 
 import orbitwin
 from orbitwin.vision import dino, networks, sam
@@ -46,15 +47,27 @@ def test_a_folder_with_no_weights_or_the_wrong_ones_is_refused(tmp_path, monkeyp
             dino.Dino("cpu")
 
 
+def test_our_attention_gives_the_embeddings_of_the_librarys(monkeypatch):
+    def embed():
+        return sam.Sam("cpu").encode(data.astronaut(), np.array([[0, 0], [1, 1]])).embeddings
+
+    monkeypatch.setattr(networks, "multiply_in_bfloat16", lambda _: None)
+    ours = embed()
+    monkeypatch.setattr(sam, "_attention", Sam2MultiScaleAttention.forward)
+    for own, true in zip(ours, embed(), strict=True):
+        assert (own - true).norm() < 1e-4 * true.norm()
+
+
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="bfloat16 is not used here")
 def test_bfloat16_gives_the_features_and_masks_of_float32(monkeypatch):
     def look():
         image, point = data.astronaut(), np.array([[0.44, 0.22]])
         masks = sam.Sam("cpu").encode(image, np.array([[0, 0], [1, 1]])).prompt(point, point[:0])
-        return dino.Dino("cpu").describe(image).tokens, np.array([m.logits > 0 for m, _ in masks])
+        return dino.Dino("cpu").describe(image).tokens, np.array([m.logits for m, _ in masks])
 
-    tokens, masks = look()
+    tokens, logits = look()
     monkeypatch.setattr(networks, "multiply_in_bfloat16", lambda _: None)
-    true_tokens, true_masks = look()
+    true_tokens, true_logits = look()
     assert 0 < np.linalg.norm(tokens - true_tokens) < 0.03 * np.linalg.norm(true_tokens)
-    assert (masks & true_masks).sum() > 0.98 * (masks | true_masks).sum()
+    # One of the three readings is speckled, with many pixels that could go either way.
+    assert np.abs(true_logits[(logits > 0) != (true_logits > 0)]).max(initial=0) < 0.3

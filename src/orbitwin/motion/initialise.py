@@ -28,6 +28,7 @@ from orbitwin.motion.sfm.solve import lost_frames_note, solve_object, solve_scen
 from orbitwin.motion.silhouettes.carried import follow_silhouettes
 from orbitwin.motion.tracks import track_within
 from orbitwin.runtime import progress
+from orbitwin.runtime.threads import in_parallel
 from orbitwin.settings import CameraSettings
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground, segment_foreground
@@ -77,7 +78,7 @@ def solve_standing(
     if known:
         sizes = [footage.size(frame) for frame in range(len(footage))]
         return known_solution(known, footage.keys.frames, sizes)
-    small = (footage.read(k, selection.THUMBNAIL) for k in footage.sample(12))
+    small = in_parallel(lambda k: footage.read(k, selection.THUMBNAIL), footage.sample(12))
     if selection.is_fixed([cv2.cvtColor(image, cv2.COLOR_RGB2GRAY) for image in small]):
         return Solution.given([])
     return solve_scene(footage.keys, footage.folder, footage.source, settings, seed)

@@ -18,6 +18,7 @@ from scipy.special import softmax
 from orbitwin.geometry.points import evenly
 from orbitwin.geometry.transforms import unit
 from orbitwin.runtime.threads import with_progress
+from orbitwin.vision import pictures
 from orbitwin.vision.masks import Encode, Mask, Promptable, pixel_places, spread
 
 _PROBES, _PROPOSALS, _PROMPTS = 8, 20, 5  # frames; points in each; points for a known thing
@@ -73,7 +74,8 @@ def _segment_alike(
     def segment(view: int) -> tuple[Mask, Mask]:
         grid, votes, nearness = grids[view], [], []
         for tokens, labels in examples:
-            votes.append(softmax(_SHARPNESS * (cosines := grid @ tokens.T), -1) @ labels)
+            odds = np.exp(_SHARPNESS * (cosines := grid @ tokens.T))
+            votes.append(odds @ labels / odds.sum(-1, keepdims=True))
             # A probe that shows the same side has more say, but not a probe on itself.
             nearness.append(_SHARPNESS / 6 * np.minimum(cosines.max(-1), 0.8))
         weights = softmax(nearness, 0)
@@ -203,8 +205,8 @@ def _complete(
     asked = ~in_crop | is_foreign | held
     for _ in range(_MOST_LIMBS):
         inside = mask.at(size)
-        reach = ndimage.distance_transform_edt(~inside)
-        room = ndimage.distance_transform_edt(~(asked | inside)) * (reach < 3 * _FINE)
+        reach = pictures.inland(~inside)
+        room = pictures.inland(~(asked | inside)) * (reach < 3 * _FINE)
         room *= likely
         if room.max() < 0.3:
             break

@@ -10,9 +10,10 @@ from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.points import evenly, group_means, voxel_groups
 from orbitwin.geometry.trajectory import Trajectory
 from orbitwin.geometry.transforms import scale_of, transform_points
-from orbitwin.runtime.threads import in_parallel
+from orbitwin.runtime.threads import in_parallel, in_ranges
 from orbitwin.settings import CloudSettings
 from orbitwin.vision import pictures
+from orbitwin.vision.features import Patches
 from orbitwin.vision.footage import Footage
 from orbitwin.vision.foreground import Foreground
 from orbitwin.vision.stereo import DepthView, blank, measure_depth
@@ -96,30 +97,44 @@ def build_cloud(
     points = _pool(views, gaze, distance * min(_REACH, float(field_of_view)), voxel)
     points = np.vstack([points[~_seen_through(points, views, voxel)], known_points])
 
-    some = np.searchsorted(chosen, sampled).tolist()
     sampled_frames = [frames[view] for view in sampled]
     described = footage.describe(sampled_frames)
-    owners, patches, start = [], [], 0
-    for k, own in zip(some, described, strict=True):
-        height, width = own.keys.shape[:2]
-        camera = cameras[chosen[k]].at_size(np.array([width, height]))
-        owners.append(np.flatnonzero(np.abs(views[k].beyond(points)) < 2 * voxel))
-        column, row = camera.nearest_indices(camera.project(points[owners[-1]])[0])
-        patches.append(start + row * width + column)
-        start += height * width
-    owner, keys = np.concatenate(owners), [d.keys.reshape(-1, d.keys.shape[2]) for d in described]
-    counts = np.bincount(owner, minlength=len(points))
-    shares = (1 / counts[owner]).astype(np.float32), (owner, np.concatenate(patches))
-    features = csr_array(shares, (len(points), start)) @ np.concatenate(keys)
+    pairs = [(cameras[view], views[chosen.index(view)]) for view in sampled]
+    features, counts = _mean_keys(points, voxel, pairs, described)
     kept = (counts > 0) | (np.arange(len(points)) >= len(points) - len(known_points))
     return Cloud(
         points[kept],
-        features[kept].astype(np.float16),
+        features[kept],
         np.mean([patches.summary for patches in described], 0),
         voxel,
         {frames[view]: measured for view, measured in zip(chosen, views, strict=True)},
         sampled_frames,
     )
+
+
+def _mean_keys(
+    points: np.ndarray,
+    voxel: float,
+    views: list[tuple[Camera, DepthView]],
+    described: list[Patches],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Over the views whose stereo found each point; and how many those are."""
+    keys = [own.keys.reshape(-1, own.keys.shape[2]) for own in described]
+    starts = np.cumsum([0, *map(len, keys)])
+
+    def look(k: int) -> np.ndarray:
+        (camera, view), (height, width) = views[k], described[k].keys.shape[:2]
+        camera = camera.at_size(np.array([width, height]))
+        found = np.flatnonzero(np.abs(view.beyond(points)) < 2 * voxel)
+        column, row = camera.nearest_indices(camera.project(points[found])[0])
+        return np.array([found, starts[k] + row * width + column])
+
+    owners, patches = np.hstack(list(in_parallel(look, range(len(views)))))
+    counts, table = np.bincount(owners, minlength=len(points)), np.concatenate(keys)
+    shares = (1 / counts[owners]).astype(np.float32)
+    means = csr_array((shares, (owners, patches)), (len(points), len(table)))
+    rows = in_ranges(lambda a, b: (means[a:b] @ table).astype(np.float16), len(points))
+    return np.concatenate(rows), counts
 
 
 def _pool(views: list[DepthView], gaze: np.ndarray, reach: float, voxel: float) -> np.ndarray:

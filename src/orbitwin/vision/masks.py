@@ -97,8 +97,7 @@ def with_limbs(mask: Mask, crop: Promptable, wanted: np.ndarray, allowed: np.nda
     size, places, lacking = np.array(wanted.shape[::-1]), pixel_places(wanted.shape), wanted.copy()
     for _ in range(_LIMBS):
         inside = mask.at(size)
-        room = (lacking & ~ndimage.binary_dilation(inside)).astype(np.uint8)
-        room = cv2.distanceTransform(room, cv2.DIST_L2, cv2.DIST_MASK_PRECISE)
+        room = pictures.inland(lacking & ~ndimage.binary_dilation(inside))
         if room.max() < 1.4:
             break
         seed = places[np.unravel_index(room.argmax(), room.shape)]

@@ -42,7 +42,7 @@ def load_network(
 
 def multiply_in_bfloat16(network: Any) -> None:
     """Normalisation and positional encodings keep float32, which costs little and is closer."""
-    transformers.AttentionInterface.register("centred", _attend)
+    transformers.AttentionInterface.register("centred", attend)
     network.set_attn_implementation("centred")
     for layer in network.modules():
         if isinstance(layer, nn.Linear | nn.Conv2d | nn.ConvTranspose2d):
@@ -52,7 +52,7 @@ def multiply_in_bfloat16(network: Any) -> None:
     network.load_state_dict(rest, strict=False, assign=True)
 
 
-def _attend(
+def attend(
     _: nn.Module, query: Tensor, key: Tensor, value: Tensor, *__: Any, scaling: float, **___: Any
 ) -> tuple[Tensor, None]:
     """[B, heads, N, C] to [B, N, heads, C]. PyTorch's fused attention gains nothing from AVX-512's

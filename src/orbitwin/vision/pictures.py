@@ -77,3 +77,8 @@ def sample_bilinear(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     found = cv2.remap(image, rows, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     found = found.reshape(rows.size // 2, -1)
     return found[:count].reshape(*pixels.shape[:-1], found.shape[1])
+
+
+def inland(inside: np.ndarray) -> np.ndarray:
+    """Each pixel's distance from the nearest one that is not `inside`."""
+    return cv2.distanceTransform(inside.astype(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_PRECISE)

@@ -1,5 +1,6 @@
 """SAM 2.1 on crops: a crop is encoded once, and can then be prompted many times."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,15 @@ import cv2
 import numpy as np
 import torch
 from transformers import Sam2Model
+from transformers.models.sam2.modeling_sam2 import do_pool
 
 from orbitwin.vision.masks import SURE, Mask
-from orbitwin.vision.networks import as_input, load_network
+from orbitwin.vision.networks import as_input, attend, load_network
 from orbitwin.vision.weights import SAM
 
-_SIDE = 512  # pixels; it was trained at 1,024, which takes five times as long
+# Pixels. It was trained at 1,024, which takes seven times as long. Hiera's windows of 14 tokens
+# tile this side without padding.
+_SIDE = 448
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,13 @@ class Encoded:
 class Sam:
     def __init__(self, device: str) -> None:
         self._network = load_network(Sam2Model, SAM, device, _shrink)
+        encoder = self._network.vision_encoder
+        for block in encoder.backbone.blocks:
+            block.attn.forward = functools.partial(_attention, block.attn)
+        # Every crop has the same size, and so the same positional encodings.
+        encoder.backbone._get_pos_embed = functools.cache(encoder.backbone._get_pos_embed)
+        positions = encoder.neck.position_encoding
+        positions.forward = functools.cache(positions.forward)
 
     def encode(self, image: np.ndarray, window: np.ndarray) -> Encoded:
         """`window` [2, 2] has the crop's corners, as shares of the picture's size."""
@@ -62,3 +73,14 @@ class Sam:
 def _shrink(config: Any) -> None:
     config.vision_config.backbone_feature_sizes = [[_SIDE // step] * 2 for step in (4, 8, 16)]
     config.prompt_encoder_config.image_size = _SIDE
+
+
+def _attention(layer: Any, hidden_states: torch.Tensor, **_: Any) -> torch.Tensor:
+    """Hiera's, on windows [B, H, W, C]. The library's own computes its weights twice."""
+    query, key, value = layer.qkv(hidden_states).chunk(3, -1)
+    query = do_pool(query, layer.query_stride)
+    heads = (
+        own.flatten(1, 2).unflatten(2, (layer.num_attention_heads, -1)).transpose(1, 2)
+        for own in (query, key, value)
+    )
+    return layer.proj(attend(layer, *heads, scaling=layer.scale)[0].reshape(query.shape))
