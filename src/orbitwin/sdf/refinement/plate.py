@@ -12,7 +12,6 @@ from orbitwin.geometry.transforms import unit
 from orbitwin.geometry.triangles import Triangles, vertex_areas
 from orbitwin.runtime.threads import WORKERS, f32, kernel
 
-_ITERATIONS = 50  # of conjugate gradients; later rounds go on from where these stop
 _FILTER_RADIUS = 3.5
 _CREASE = 0.35  # radians between neighbours that count half in the filter
 _TIGHT = 40.0  # the radius of a rod that keeps half of its curvature at rest
@@ -127,6 +126,7 @@ class Plate:
         stiffness: np.ndarray,
         rest: np.ndarray,
         start: np.ndarray,
+        iterations: int,
     ) -> np.ndarray:
         """The offsets d that minimise weights d^2 - 2 pulls d + stiffness (bends(d) - rest)^2."""
         bend, transposed, bends = self._bending
@@ -136,7 +136,7 @@ class Plate:
         )
         jacobi = sparse.diags_array(1 / (transposed.power(2) @ stiffness + weights))
         forces = (pulls - transposed @ (stiffness * (bends - rest))).astype(f32)
-        return cg(system, forces, start, maxiter=_ITERATIONS, M=jacobi)[0]
+        return cg(system, forces, start, maxiter=iterations, M=jacobi)[0]
 
     def kept_apart(self, offsets: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The `offsets`, changed so that no wall wears through and no gap shuts. Of two sides

@@ -33,13 +33,14 @@ class _Round:
     stiffness: float
     flat: float  # a curve of a larger radius than half of this costs by its square
     contours: float  # the weight of their score, against photo-consistency's
+    iterations: int  # of conjugate gradients; the first rounds must settle broad dents
 
 
 # Each pair of rounds finds what the views show, and aligns them in between.
 _PAIRS = (
-    (_Round(1.2, 7.0, 1.0, 0.6, 1000, 4.0), _Round(1.0, 6.0, 1.0, 0.6, 1250, 4.0)),
-    (_Round(0.8, 5.0, 0.7, 0.6, 2000, 4.0), _Round(0.8, 5.0, 0.7, 0.6, 2000, 4.0)),
-    (_Round(0.6, 3.5, 0.5, 1.2, 3000, 2.0), _Round(0.6, 3.5, 0.5, 1.2, 3000, 2.0)),
+    (_Round(1.2, 7.0, 1.0, 0.6, 1000, 12.0, 130), _Round(1.0, 6.0, 1.0, 0.6, 1250, 12.0, 130)),
+    (_Round(0.8, 5.0, 0.7, 0.6, 2000, 12.0, 130), _Round(0.8, 5.0, 0.7, 0.6, 2000, 12.0, 130)),
+    (_Round(0.6, 3.5, 0.5, 1.2, 3000, 6.0, 25), _Round(0.6, 3.5, 0.5, 1.2, 3000, 6.0, 25)),
 )
 _LONGEST_EDGE = 2.6  # pixels; a coarser mesh is split for the last pair
 _REWEIGHTINGS = 4.0, 2.0, 1.0  # times the noise
@@ -52,6 +53,7 @@ _BROAD, _GENTLE = 20.0, 60.0  # pixels: how far curvature is averaged; the least
 _MOST_RINGS = 60
 _FEW_VIEWS = 2
 _CRISP = 0.03  # a contour's weight levels off here: the crispest edges are as often print
+_MANY_CONTOURS = 4  # views, for half of the weight; one view's error would raise a wart
 _ON_GROUND = 0.2  # pixels
 
 
@@ -79,7 +81,7 @@ def refine_meshes(meshes: Sequence[Triangles], scene: Scene, pixel: float) -> li
 def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     rings, square = plate.rings(settings.radius), plate.edge**2
     consistency = score_consistency(plate, views, shown, settings.step, rings)
-    contours = score_contours(plate, views, shown, settings.step, rings // 2 + 1)
+    contours, counts = score_contours(plate, views, shown, settings.step, rings // 2 + 1)
     holds = _HIDDEN_HOLD / (1 + (shown.weights.sum(0, f32) / (255 * _FEW_VIEWS)) ** 2)
     holds += _HOLD + _GROUND_HOLD * plate.on_ground
     offsets = np.zeros(len(plate.vertices), f32)
@@ -93,13 +95,13 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     for share in _REWEIGHTINGS:
         noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
         edges, crisp = contours.peaks(offsets, 2 * noise)
-        crisp *= settings.contours / (1 + crisp / _CRISP)
+        crisp *= settings.contours * counts / (counts + _MANY_CONTOURS) / (1 + crisp / _CRISP)
         for peaks, sure in consistency.peaks(offsets, 2 * noise), (edges, crisp):
             sure /= 1 + ((peaks - offsets) / noise) ** 2
             weights, pulls = weights + sure, pulls + sure * peaks
         bends = plate.blurred(plate.bends(offsets) - rest, 1)
         stiffness = settings.stiffness / (square * np.hypot(bends, square / settings.flat))
-        offsets = plate.solve(pulls, weights, stiffness, rest, offsets)
+        offsets = plate.solve(pulls, weights, stiffness, rest, offsets, settings.iterations)
     return plate.moved(plate.kept_apart(np.clip(offsets, -plate.edge, plate.edge), weights))
 
 

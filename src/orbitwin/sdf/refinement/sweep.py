@@ -25,7 +25,6 @@ from orbitwin.vision.patch_match import bilinear
 _SAMPLES = 16  # which fill whole vector registers
 _FEW_PAIRS = 3.0  # the sum of pair weights at which a score counts half
 _FAINT_EDGE = 30.0  # grey levels, over RGB
-_FEW_CONTOURS = 0.5  # views for each vertex, likewise
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,10 @@ def score_consistency(plate: Plate, views: Views, shown: Shown, step: float, rin
     return Scores(plate.blurred(products, rings) / totals[:, None], step)
 
 
-def score_contours(plate: Plate, views: Views, shown: Shown, step: float, rings: int) -> Scores:
+def score_contours(
+    plate: Plate, views: Views, shown: Shown, step: float, rings: int
+) -> tuple[Scores, np.ndarray]:
+    """Their mean, and how many views have a contour at each vertex."""
     between = step * (np.arange(_SAMPLES + 1, dtype=f32) - (_SAMPLES + 1) / 2)
 
     def profiles(view: int) -> np.ndarray:
@@ -70,8 +72,7 @@ def score_contours(plate: Plate, views: Views, shown: Shown, step: float, rings:
         sums[own] += profile
     counts = np.bincount(np.concatenate(shown.contours), minlength=len(sums)).astype(f32)
     counts = plate.blurred(counts, rings)
-    scale = np.sqrt(np.minimum(counts / _FEW_CONTOURS, 1)) / np.maximum(counts, 1e-6)
-    return Scores(plate.blurred(sums, rings) * scale[:, None], step)
+    return Scores(plate.blurred(sums, rings) / np.maximum(counts, 1e-6)[:, None], step), counts
 
 
 @kernel
