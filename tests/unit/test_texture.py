@@ -149,6 +149,24 @@ def test_a_thin_part_outlives_a_small_budget():
     assert all(trimesh.Trimesh(mesh.vertices, mesh.faces).is_volume for mesh in light)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_light_mesh_of_a_noisy_box_has_flat_faces_and_sharp_edges(seed):
+    box, rng = trimesh.creation.box(), np.random.default_rng(seed)
+    vertices, faces = trimesh.remesh.subdivide_to_size(box.vertices, box.faces, 0.03)
+    fine = trimesh.Trimesh(vertices, faces)
+    noisy = Triangles(fine.vertices + rng.normal(0, 0.001, fine.vertices.shape), fine.faces)
+
+    def tilt(mesh):
+        mesh = trimesh.Trimesh(mesh.vertices, mesh.faces)
+        assert mesh.is_volume
+        angles = np.arccos(np.abs(mesh.face_normals).max(1).clip(0, 1))
+        return np.average(angles, weights=mesh.area_faces)
+
+    (light,) = within_budget([noisy], 4000)
+    assert tilt(light) < 0.6 * tilt(noisy.simplified(4000))
+    assert np.abs(np.abs(light.vertices).max(1) - 0.5).max() < 0.005
+
+
 def test_a_light_mesh_takes_the_print_and_none_of_the_background(baked):
     assert rms(colour_errors(baked)) < 3  # the print's own is 17
     points, colours = samples(baked.vertices, baked.faces, baked.uv, baked.texture)

@@ -8,6 +8,7 @@ from skimage.measure import marching_cubes
 
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.geometry.triangles import Triangles
+from orbitwin.mesh.denoising import denoised
 from orbitwin.sdf.field import SdfGrid, check_surface
 from orbitwin.sdf.scene import Scene
 from orbitwin.sdf.skinning import Bone
@@ -61,6 +62,6 @@ def within_budget(surfaces: list[Triangles], triangles: int) -> list[Triangles]:
     """The largest part goes last, and so makes up for a thin one that needs more than its share."""
     light, total = list(surfaces), sum(len(surface.faces) for surface in surfaces)
     for part, surface in sorted(enumerate(surfaces), key=lambda pair: len(pair[1].faces)):
-        light[part] = surface.simplified(max(triangles * len(surface.faces) // total, 4))
+        light[part] = denoised(surface.simplified(max(triangles * len(surface.faces) // total, 4)))
         triangles, total = triangles - len(light[part].faces), total - len(surface.faces)
     return light
