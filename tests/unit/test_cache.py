@@ -54,6 +54,12 @@ def test_a_value_is_reused_only_with_its_key_and_if_whole(tmp_path):
     assert Cache(tmp_path).get("a", "two", int, lambda: 4, is_whole=lambda value: value > 3) == 4
 
 
+def test_a_stage_that_refuses_still_has_its_seconds(tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        (cache := Cache(tmp_path)).get("a", "one", float, lambda: 1 / 0)
+    assert list(cache.seconds) == ["a"]
+
+
 def test_a_damaged_file_never_gives_a_wrong_value(tmp_path, rng):
     value = [rng.integers(0, 9, (80, 80), np.uint8), np.arange(5.0)]
     get = partial(Cache(tmp_path).get, "a", "key", list[np.ndarray], lambda: value)

@@ -47,9 +47,11 @@ class Cache:
         """Stages that run inside this one count their own time."""
         progress.begin(name)
         began = time.perf_counter() - sum(self.seconds.values())
-        yield
-        spent = time.perf_counter() - sum(self.seconds.values()) - began
-        self.seconds[name] = round(self.seconds.get(name, 0) + max(spent, 0), 1)
+        try:
+            yield
+        finally:  # a stage that refuses has taken its time too
+            spent = time.perf_counter() - sum(self.seconds.values()) - began
+            self.seconds[name] = round(self.seconds.get(name, 0) + max(spent, 0), 1)
 
 
 def code_digest(function: Callable[..., Any]) -> str:
