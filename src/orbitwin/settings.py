@@ -136,7 +136,7 @@ PRESETS = {
         CloudSettings(48, 24),
         MaskSettings(6, 24),
         ViewSettings(60, 800),
-        FitSettings(180, (232,)),
+        FitSettings(180, (200,)),
         MeshSettings(40_000, 2048),
     ),
     Quality.HIGH: Preset(

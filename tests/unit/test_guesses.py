@@ -14,6 +14,7 @@ from orbitwin.sdf import band, grid
 from orbitwin.sdf.completion import guess_insides
 from orbitwin.sdf.fairing import fair
 from orbitwin.sdf.field import Part, SdfGrid
+from orbitwin.sdf.minimal_surface import doubtful_cells
 from orbitwin.sdf.proxy import ProxyMesh
 from orbitwin.sdf.scene import Scene
 from orbitwin.vision.stereo import DepthView
@@ -93,6 +94,18 @@ def test_a_shelf_that_is_wearing_through_grows_on_its_unseen_side():
     middle = z[np.hypot(x, y) < 0.2]
     assert middle[middle > 0.29] == pytest.approx(0.3, abs=0.002)
     assert middle[middle < 0.29] == pytest.approx(0.3 - 3 * VOXEL, abs=0.006)
+
+
+def test_the_far_side_of_a_short_arc_gets_no_balloon_force():
+    field = field_of([BLOCK.distance])
+    scene = scene_of(Stage((BLOCK,)), field, lambda p: p[..., 2] < 0.02)
+    front = [k for k, view in enumerate(scene.views) if view.camera.position[1] < -0.5]
+    parts = Part.from_joints([], [scene.parts[0].points], np.array(front), np.ones(VIEWS, bool))
+    views = [scene.views[k] for k in front]
+    doubtful = doubtful_cells(field, replace(scene, views=views, parts=parts))
+    back = np.array([(x, 0.235, z) for x in (-0.15, 0, 0.15) for z in (0.15, 0.3, 0.45)])
+    cells = transform_points(field.grid_from_part(0), back).astype(int)
+    assert not doubtful[tuple(cells.T)].any()
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ from orbitwin.vision import pictures
 from orbitwin.vision.stereo import DepthView
 
 _SIDE = 96  # cells across the grid
-_STEPS, _RAYS = 40, 16_000  # few, since the grid starts from stereo
+_STEPS, _RAYS = 15, 16_000  # few, since the grid starts from stereo
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,8 @@ from orbitwin.sdf.scene import Scene
 # In the spacing of the parts' points.
 _WALL, _LEAST_TRAY = 1.2, 6.0
 _DOOR_OVERLAP, _FRONT_OVERLAP, _PLAY = 1.5, 0.7, 0.3
+_LEAST_ROOM = 5  # halves of it, across a cavity
+_LEAST_SPACING = 1.4  # voxels, or the grid could not hold a wall
 _SURE, _OUTSIDE = 0.1, 0.3  # of the views: that confirm a vertex; that show one on the outside
 _DARK = 0.7  # of the brightness of a drawer's front
 _LEVEL = 0.2  # the steepest slope that a drawer runs on
@@ -60,11 +62,13 @@ def guess_insides(field: SdfGrid, scene: Scene) -> None:
     proxy = ProxyMesh.of(field)
     confirmed, shown = confirmed_and_shown(proxy, scene)
     is_kept = (proxy.parts == 0) & ((confirmed > _SURE) | (shown > _OUTSIDE))
-    kept, normals, spacing = proxy.vertices[is_kept], unit(proxy.areas[is_kept]), scene.spacing
+    kept, normals = proxy.vertices[is_kept], unit(proxy.areas[is_kept])
+    spacing = max(scene.spacing, _LEAST_SPACING * field.voxel)
     for index, pose in shut.items():
         part = scene.parts[index]
         if part.inwards is None:
-            _square_cavity(field, transform_points(pose, part.points), kept, scene)
+            door = transform_points(pose, part.points)
+            _square_cavity(field, door, scene.parts[0].points, kept, spacing)
             continue
         axes, body = _drawer_box(part, part.inwards, spacing)
         walls = transform_points(np.linalg.inv(pose), kept) @ axes
@@ -74,9 +78,10 @@ def guess_insides(field: SdfGrid, scene: Scene) -> None:
             _make_tray(field, index, pose, axes, body, spacing)
 
 
-def _square_cavity(field: SdfGrid, door: np.ndarray, sure: np.ndarray, scene: Scene) -> None:
-    """Behind the points of a shut `door`, up to the `sure` points of the base."""
-    base, spacing = scene.parts[0].points, scene.spacing
+def _square_cavity(
+    field: SdfGrid, door: np.ndarray, base: np.ndarray, sure: np.ndarray, spacing: float
+) -> None:
+    """Behind the points of a shut `door`, within the `base`'s and up to its `sure` ones."""
     axes = np.linalg.eigh(np.cov(door.T))[1][:, ::-1]
     axes[:, 2] *= np.sign(axes[:, 2] @ (base.mean(0) - door.mean(0)))
     flat, far = door @ axes, (base @ axes[:, 2]).max()
@@ -110,7 +115,9 @@ def _square_cavity(field: SdfGrid, door: np.ndarray, sure: np.ndarray, scene: Sc
         & mouth[..., None]
     )
     may_go[..., int(np.quantile(depths, 0.85)) :] = False
-    block.stamp(field, 0, np.logical_and.accumulate(may_go, 2))
+    # What passes between the sure points of a wall would drill tunnels through it.
+    roomy = ndimage.grey_opening(np.logical_and.accumulate(may_go, 2), (_LEAST_ROOM,) * 2 + (1,))
+    block.stamp(field, 0, roomy)
 
 
 def _drawer_box(part: Part, back: np.ndarray, spacing: float) -> tuple[np.ndarray, Box]:

@@ -19,7 +19,7 @@ _EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.6
 _POINT_WEIGHT = 0.3
 _COLOUR_RATE = 0.03, 0.008  # Adam's learning rate, at a level's start and end
 VIEW_COLOUR_RATES, GAIN_RATES = (0.01,) * 4, (0.008,) * 4
-_RAYS_PER_VOXEL = 0.55  # of surface, in each batch
+_RAYS_PER_VOXEL = 0.28  # of surface, in each batch
 
 
 @dataclass(frozen=True)
@@ -30,24 +30,19 @@ class Schedule:
     distance_rate: tuple[float, float]  # the SDF's learning rate, in voxels
     inv_s: tuple[float, float]  # NeuS's 1/s, in voxels
     emptiness: float  # taken off the background cost, so that the background wins a close call
-    least_noise: float  # of a stereo depth, in voxels
     thickening: float = 0  # outward balloon force on thin walls, which would wear through
     balloon: float = 0  # inward force on what the views only graze; any evidence outweighs it
 
     @staticmethod
-    def of(level: int, parts: int) -> "Schedule":
-        return (_JOINTED if parts > 1 else _RIGID)[level > 0]
+    def of(level: int) -> "Schedule":
+        return _SCHEDULES[level > 0]
 
 
-# For the first level, where gaps must open, and for the others. Moving parts are thin panels that
-# the frames show from one side, and the rigid schedule would wear holes in them.
-_RIGID = (
-    Schedule((0.003, 0.007), (0.34, 0.02), (1.4, 0.8), 0.5, 0.6, balloon=0.02),
-    Schedule((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, 0.6, thickening=0.08),
-)
-_JOINTED = (
-    Schedule((0.01, 0.01), (0.2, 0.015), (1.7, 1.0), 0.35, 1.8),
-    Schedule((0.022, 0.022), (0.2, 0.015), (1.7, 1.0), 0.1, 1.8),
+# For the first level, where gaps must open, and for the others. On gloss, a higher rate digs pits,
+# and less bending leaves pegs.
+_SCHEDULES = (
+    Schedule((0.006, 0.025), (0.32, 0.02), (1.4, 0.8), 0.5, balloon=0.06),
+    Schedule((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, thickening=0.08),
 )
 
 
@@ -89,17 +84,19 @@ class Step:
     @staticmethod
     def drawn(evidence: Evidence, level: int, done: float, rng: np.random.Generator) -> "Step":
         """Draw a random batch. `done` is the share of the level's steps that have been taken."""
-        voxels, schedule = len(evidence.band.skin), Schedule.of(level, len(evidence.bounds))
+        voxels, schedule = len(evidence.band.skin), Schedule.of(level)
         count = int(_RAYS_PER_VOXEL * voxels / neus.TILE**2) + 500
+        # Stratified: independent draws would leave much of the surface out of each step.
+        shares = (np.arange(count) + rng.random(count)) / count
         return Step(
-            evidence.rays.order[np.sort(rng.integers(len(evidence.rays.tiles), size=count))],
+            evidence.rays.order[(shares * len(evidence.rays.tiles)).astype(int)],
             voxels / (count * neus.TILE**2),
             _interpolate(schedule.inv_s, done),
             rng.random(),
             _POINT_WEIGHT * max(1 - 2 * done, 0) * (level == 0),
             (_EIKONAL, _interpolate(schedule.bending, done**3), _COLOUR_SMOOTHNESS),
             (
-                _interpolate(schedule.distance_rate, done**2),
+                _interpolate(schedule.distance_rate, done**4),
                 *[_interpolate(_COLOUR_RATE, done)] * 3,
             ),
         )

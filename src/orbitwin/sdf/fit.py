@@ -66,11 +66,7 @@ def _fit_level(
     rng: np.random.Generator,
     descend: Descent,
 ) -> None:
-    editable, scene, schedule = (
-        field.editable(),
-        backdrop.scene,
-        Schedule.of(level, len(field.bounds)),
-    )
+    editable, scene, schedule = field.editable(), backdrop.scene, Schedule.of(level)
     near = band.rebuild(field.values, editable)
     parameters = Parameters.over(field.values, near, gains)
     constraints = _point_constraints(scene, field) if level == 0 else np.zeros((0, 5), np.float32)
@@ -94,8 +90,6 @@ def _fit_level(
         if burst == 0 or burst in rounds:
             rays = make_rays(backdrop, field, near.skin, shrink, speculars)
             rays.pixels[..., neus.BACKGROUND_COST] -= schedule.emptiness
-            noises = rays.pixels[..., neus.FRONT : neus.BACK + 1]
-            np.maximum(noises, schedule.least_noise, out=noises)
         parameters.field.activate(near.cells)
         balloons = np.float32(schedule.balloon) * doubtful.ravel()[near.inner]
         if schedule.thickening:

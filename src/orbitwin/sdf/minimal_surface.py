@@ -21,8 +21,9 @@ _ROUNDS, _BLUR = 60, 1.6  # of mean curvature flow; in voxels of the half-resolu
 
 
 def retract_unseen(field: SdfGrid, scene: Scene) -> None:
-    distance = field.values[..., 0]
-    solid, removed = distance < 0, _beyond_minimal_surface(field, scene, _LEAST_FACING, _WALL)
+    distance, proxy = field.values[..., 0], ProxyMesh.of(field)
+    pinned = proxy.cells_in(field)[seen_vertices(proxy, scene)]
+    removed = _beyond_minimal_surface(solid := distance < 0, pinned, _WALL)
     changed = ndimage.binary_dilation(removed)
     occupancy = ndimage.gaussian_filter((solid & ~removed).astype(np.float32), 0.6)
     distance[changed] = np.maximum(distance, band.WIDTH * (1 - 2 * occupancy))[changed]
@@ -30,15 +31,19 @@ def retract_unseen(field: SdfGrid, scene: Scene) -> None:
 
 def doubtful_cells(field: SdfGrid, scene: Scene) -> np.ndarray:
     """The cells that would go if only squarely seen surface counted, and the air round them."""
-    removed = _beyond_minimal_surface(field, scene, _SURE_FACING, _SURE_WALL)
-    return ndimage.binary_dilation(removed, iterations=2) & (removed | (field.values[..., 0] >= 0))
-
-
-def _beyond_minimal_surface(field: SdfGrid, scene: Scene, facing: float, wall: int) -> np.ndarray:
-    """The solid cells outside the least area that spans the vertices seen at this `facing`."""
     solid, proxy = field.values[..., 0] < 0, ProxyMesh.of(field)
-    pins, seen = np.zeros_like(solid), seen_vertices(proxy, scene, facing)
-    pins[tuple(np.round(proxy.cells_in(field)[seen]).astype(int).T)] = True
+    # Nothing would push back on the far side of a short arc.
+    is_far_side = proxy.count(scene, lambda seen: seen.facing > _LEAST_FACING) == 0
+    is_far_side &= unit(proxy.areas)[:, 2] > -_UPWARDS
+    pinned = proxy.cells_in(field)[is_far_side | seen_vertices(proxy, scene, _SURE_FACING)]
+    removed = _beyond_minimal_surface(solid, pinned, _SURE_WALL)
+    return ndimage.binary_dilation(removed, iterations=2) & (removed | ~solid)
+
+
+def _beyond_minimal_surface(solid: np.ndarray, pinned: np.ndarray, wall: int) -> np.ndarray:
+    """The `solid` cells outside the least area that spans the `pinned` points."""
+    pins = np.zeros_like(solid)
+    pins[tuple(np.round(pinned).astype(int).T)] = True
     kept = solid & ndimage.maximum_filter(pins, 2 * wall + 1)
     most, least = _halve(solid), _halve(kept)
     occupancy = most

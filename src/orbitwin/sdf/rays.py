@@ -21,6 +21,7 @@ from orbitwin.vision import pictures
 # Both by a depth's support. The noise is in pixels: about twice the median error of stereo.
 DEPTH_TRUST = np.array([0, 0.1, 0.35, 0.8, 1, 1, 1, 1, 1], np.float32) * 1.5
 _DEPTH_NOISE = np.array([12, 12, 11, 8, 6, 4, 3, 2.2, 1.5], np.float32)
+_LEAST_NOISE = 0.6  # voxels
 _BULGE_NOISE = 4  # times more, for a convex surface that lies before its depth
 _DEPTH_CLAIM = 0.5  # below 1, since stereo spreads the object over its background
 _MASK_WEIGHT = 2.0  # a colour cost
@@ -153,6 +154,8 @@ def _tiles(
         )
     distances = found * voxels_per_depth, trust, far * voxels_per_depth
     noises = noise * (1 + _BULGE_NOISE * at_indices(specular.bulge, halves)), noise
-    pixels = np.dstack([colour, background_cost, *distances, weight, *noises])
+    pixels = np.dstack(
+        [colour, background_cost, *distances, weight, *np.maximum(noises, _LEAST_NOISE)]
+    )
     tiles = np.column_stack([np.full(len(top), index), neus.TILE * left, neus.TILE * top])
     return tiles.astype(np.int32), pixels.astype(np.float32, copy=False)
