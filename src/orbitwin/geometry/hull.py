@@ -10,6 +10,7 @@ from scipy import ndimage
 from orbitwin.geometry.camera import Camera
 from orbitwin.geometry.transforms import unit
 from orbitwin.geometry.visibility import Projection
+from orbitwin.runtime.threads import in_parallel
 
 _NORMALS = unit(np.array([d for d in product((-1, 0, 1), repeat=3) if any(d)], np.float32))
 
@@ -52,9 +53,12 @@ class Hull:
 
 def share_outside(points: np.ndarray, masks: Iterable[tuple[Camera, np.ndarray]]) -> np.ndarray:
     """[N]: of the masks whose frames hold a point, the share that miss it by over 2 pixels."""
-    misses, framed = np.zeros((2, len(points)))
-    for camera, mask in masks:
+
+    def look(view: tuple[Camera, np.ndarray]) -> np.ndarray:
+        camera, mask = view
         seen = Projection.of(points, camera.at_size(np.array(mask.shape[::-1])))
-        framed += seen.in_frame
-        misses += seen.in_frame & ~seen.sample(ndimage.binary_dilation(mask, iterations=2))
+        is_missed = ~seen.sample(ndimage.binary_dilation(mask, iterations=2))
+        return np.array([seen.in_frame & is_missed, seen.in_frame])
+
+    misses, framed = sum(in_parallel(look, masks), np.zeros((2, len(points)), np.int16))
     return misses / np.maximum(framed, 1)

@@ -23,6 +23,7 @@ from orbitwin.io.part_map import draw_part_maps
 from orbitwin.mesh.model import Model, joint_name, part_name
 from orbitwin.runtime import origins, store
 from orbitwin.runtime.publishing import FORMAT
+from orbitwin.runtime.threads import in_parallel
 
 _SHOWN_FRAMES = 6
 _PICTURE_SIDE = 480
@@ -81,11 +82,12 @@ class Report:
         )
         mesh = model.in_view(most_open)
         sides = renders.four_sides(Box.around(mesh.vertices), _PICTURE_SIDE)
-        drawn = [renders.colour_and_normals(mesh, camera) for camera in sides]
+        drawn = list(in_parallel(lambda camera: renders.colour_and_normals(mesh, camera), sides))
         self._pictures["sides"] = [_embedded(pair[k]) for k in range(2) for pair in drawn]
         maps = draw_part_maps(model, most_open, _PICTURE_SIDE)
         self._pictures["maps"] = [_embedded(picture) for picture in maps]
-        for view in self._pictures["rows"]:
+
+        def add_row(view: int) -> None:
             camera = _small(cameras[view])
             colour, normals = renders.colour_and_normals(model.in_view(view), camera)
             pictures = {
@@ -94,6 +96,8 @@ class Report:
                 "normals": normals,
             }
             self._pictures["rows"][view] |= {kind: _embedded(p) for kind, p in pictures.items()}
+
+        list(in_parallel(add_row, self._pictures["rows"]))
 
     def add_motion(
         self, parts: Sequence[MovingPart], trusted: np.ndarray, frames: Sequence[Frame]
