@@ -14,9 +14,8 @@ from orbitwin.vision.masks import SURE, Mask
 from orbitwin.vision.networks import as_input, attend, load_network
 from orbitwin.vision.weights import SAM
 
-# Pixels. It was trained at 1,024, which takes seven times as long. Hiera's windows of 14 tokens
-# tile this side without padding.
-_SIDE = 448
+# Pixels. It was trained at 1,024, which takes five times as long. At 448 it loses plain parts.
+_SIDE = 512
 
 
 @dataclass(frozen=True)
