@@ -19,7 +19,7 @@ import torch
 sys.path.insert(0, str(Path(__file__).parents[1] / "src"))
 
 from orbitwin.sdf import band, descent, neus, reference
-from orbitwin.sdf.descent import STEPS_PER_BAND, Descent, Evidence, Parameters, Step
+from orbitwin.sdf.descent import STEPS_PER_BAND, Descent, Evidence, Parameters, Schedule, Step
 from orbitwin.sdf.grid import BLOCK, Adam
 from orbitwin.settings import PRESETS, Quality
 
@@ -97,7 +97,7 @@ def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Para
             parameters.field.activate(narrow.cells)
             balloons = np.zeros(len(narrow.inner), np.float32)
             evidence = Evidence(rays, bounds, narrow, balloons, np.zeros((0, 5), np.float32))
-            burst = [Step.drawn(evidence, level, done, rng) for done in shares]
+            burst = [Step.drawn(evidence, Schedule.of(level), done, rng) for done in shares]
             descend(parameters, evidence, burst)
             drawn += sum(len(step.batch) for step in burst) * neus.TILE**2
         seconds += time.perf_counter() - began
@@ -106,7 +106,7 @@ def fit(side: int, steps: list[int], descend: Descent) -> tuple[float, int, Para
 
 def time_reference(parameters: Parameters, evidence: Evidence, device: str) -> float:
     """Rays a second, for the rendering loss and its gradient alone, which flatters it."""
-    step = Step.drawn(evidence, 1, 0.5, np.random.default_rng(0))
+    step = Step.drawn(evidence, Schedule.of(1), 0.5, np.random.default_rng(0))
     step = replace(step, batch=step.batch[:: len(step.batch) // REFERENCE_TILES[device] + 1])
     values, view_colour, gains = (
         torch.tensor(adam.values, device=device, requires_grad=True)

@@ -12,6 +12,7 @@ from orbitwin.geometry.kinematics import Joint
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.sdf import band, grid
 from orbitwin.sdf.completion import guess_insides
+from orbitwin.sdf.descent import Schedule
 from orbitwin.sdf.fairing import fair
 from orbitwin.sdf.field import Part, SdfGrid
 from orbitwin.sdf.minimal_surface import doubtful_cells
@@ -106,6 +107,12 @@ def test_the_far_side_of_a_short_arc_gets_no_balloon_force():
     back = np.array([(x, 0.235, z) for x in (-0.15, 0, 0.15) for z in (0.15, 0.3, 0.45)])
     cells = transform_points(field.grid_from_part(0), back).astype(int)
     assert not doubtful[tuple(cells.T)].any()
+
+
+def test_the_schedule_grows_bolder_with_the_arc():
+    short, half, whole = (Schedule.of(0, arc_deg) for arc_deg in (40, 180, 360))
+    assert 0 == short.balloon < half.balloon < whole.balloon
+    assert short.distance_rate[0] < half.distance_rate[0] < whole.distance_rate[0]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ This module and those it imports need only NumPy and Numba, so that a bare machi
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -16,7 +16,6 @@ STEPS_PER_BAND = 8  # between rebuilds of the narrow band, so that the surface c
 # Loss weights, against a rendering loss that is scaled to one ray for each voxel of surface.
 BETA = 0.02
 _EIKONAL, _COLOUR_SMOOTHNESS = 0.1, 0.6
-_POINT_WEIGHT = 0.3
 _COLOUR_RATE = 0.03, 0.008  # Adam's learning rate, at a level's start and end
 VIEW_COLOUR_RATES, GAIN_RATES = (0.01,) * 4, (0.008,) * 4
 _RAYS_PER_VOXEL = 0.28  # of surface, in each batch
@@ -32,18 +31,24 @@ class Schedule:
     emptiness: float  # taken off the background cost, so that the background wins a close call
     thickening: float = 0  # outward balloon force on thin walls, which would wear through
     balloon: float = 0  # inward force on what the views only graze; any evidence outweighs it
+    points: float = 0  # weight of the point constraints, at the start
 
     @staticmethod
-    def of(level: int) -> "Schedule":
-        return _SCHEDULES[level > 0]
+    def of(level: int, arc_deg: float = 360) -> "Schedule":
+        """`arc_deg` is how far the views go round. Over a short arc, no other side's outline
+        checks what the fit wears away, so it goes gently."""
+        if level:
+            return _FINE
+        bold = np.interp(arc_deg, _ARCS_DEG, (0, 1))
+        ends = zip(astuple(_GENTLE), astuple(_BOLD), strict=True)
+        return Schedule(*(a + bold * np.subtract(b, a) for a, b in ends))
 
 
-# For the first level, where gaps must open, and for the others. On gloss, a higher rate digs pits,
-# and less bending leaves pegs.
-_SCHEDULES = (
-    Schedule((0.006, 0.025), (0.32, 0.02), (1.4, 0.8), 0.5, balloon=0.06),
-    Schedule((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, thickening=0.08),
-)
+# Of the first level, where gaps must open. A higher rate would dig pits in gloss.
+_GENTLE = Schedule((0.01, 0.02), (0.18, 0.015), (1.7, 1.0), 0.35, points=0.3)
+_BOLD = Schedule((0.003, 0.025), (0.33, 0.02), (1.4, 0.8), 0.5, balloon=0.05, points=0.3)
+_ARCS_DEG = 90, 300
+_FINE = Schedule((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, thickening=0.08)
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,11 @@ class Step:
     rates: tuple[float, ...]  # learning rates of SDF, red, green and blue
 
     @staticmethod
-    def drawn(evidence: Evidence, level: int, done: float, rng: np.random.Generator) -> "Step":
+    def drawn(
+        evidence: Evidence, schedule: Schedule, done: float, rng: np.random.Generator
+    ) -> "Step":
         """Draw a random batch. `done` is the share of the level's steps that have been taken."""
-        voxels, schedule = len(evidence.band.skin), Schedule.of(level)
+        voxels = len(evidence.band.skin)
         count = int(_RAYS_PER_VOXEL * voxels / neus.TILE**2) + 500
         # Stratified: independent draws would leave much of the surface out of each step.
         shares = (np.arange(count) + rng.random(count)) / count
@@ -93,7 +100,7 @@ class Step:
             voxels / (count * neus.TILE**2),
             _interpolate(schedule.inv_s, done),
             rng.random(),
-            _POINT_WEIGHT * max(1 - 2 * done, 0) * (level == 0),
+            schedule.points * max(1 - 2 * done, 0),
             (_EIKONAL, _interpolate(schedule.bending, done**3), _COLOUR_SMOOTHNESS),
             (
                 _interpolate(schedule.distance_rate, done**4),

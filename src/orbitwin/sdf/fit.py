@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
+from orbitwin.geometry import orbit
 from orbitwin.geometry.box import Box
 from orbitwin.geometry.transforms import transform_points
 from orbitwin.runtime import progress
@@ -66,7 +67,8 @@ def _fit_level(
     rng: np.random.Generator,
     descend: Descent,
 ) -> None:
-    editable, scene, schedule = field.editable(), backdrop.scene, Schedule.of(level)
+    editable, scene = field.editable(), backdrop.scene
+    schedule = Schedule.of(level, orbit.arc_deg([view.camera for view in scene.views]))
     near = band.rebuild(field.values, editable)
     parameters = Parameters.over(field.values, near, gains)
     constraints = _point_constraints(scene, field) if level == 0 else np.zeros((0, 5), np.float32)
@@ -95,7 +97,9 @@ def _fit_level(
         if schedule.thickening:
             balloons[band.in_thin_walls(field.values, near)] = -schedule.thickening
         evidence = Evidence(rays, field.bounds, near, balloons, constraints)
-        descend(parameters, evidence, [Step.drawn(evidence, level, done, rng) for done in shares])
+        descend(
+            parameters, evidence, [Step.drawn(evidence, schedule, done, rng) for done in shares]
+        )
 
 
 def _point_constraints(scene: Scene, field: SdfGrid) -> np.ndarray:
