@@ -46,7 +46,7 @@ class Schedule:
 
 # Of the first level, where gaps must open. A higher rate would dig pits in gloss.
 _GENTLE = Schedule((0.01, 0.02), (0.18, 0.015), (1.7, 1.0), 0.35, points=0.3)
-_BOLD = Schedule((0.003, 0.025), (0.33, 0.02), (1.4, 0.8), 0.5, balloon=0.05, points=0.3)
+_BOLD = Schedule((0.003, 0.025), (0.27, 0.02), (1.4, 0.8), 0.5, balloon=0.05, points=0.3)
 _ARCS_DEG = 90, 300
 _FINE = Schedule((0.016, 0.03), (0.2, 0.015), (1.4, 0.8), 0.22, thickening=0.08)
 
