@@ -32,10 +32,18 @@ def retract_unseen(field: SdfGrid, scene: Scene) -> None:
 def doubtful_cells(field: SdfGrid, scene: Scene) -> np.ndarray:
     """The cells that would go if only squarely seen surface counted, and the air round them."""
     solid, proxy = field.values[..., 0] < 0, ProxyMesh.of(field)
+    up = unit(proxy.areas)[:, 2]
+
+    def shows_and_faces(seen: Visibility) -> np.ndarray:
+        # A glance will do for what stereo found, or what faces up, as no wedge does.
+        found = (np.abs(seen.stereo_error) < 1) & (seen.support >= 2)
+        least = np.where(found | (up > _UPWARDS), _LEAST_FACING, _SURE_FACING)
+        return np.array([_shows(seen, least), seen.facing > _LEAST_FACING])
+
+    shown, faced = proxy.count(scene, shows_and_faces)
     # Nothing would push back on the far side of a short arc.
-    is_far_side = proxy.count(scene, lambda seen: seen.facing > _LEAST_FACING) == 0
-    is_far_side &= unit(proxy.areas)[:, 2] > -_UPWARDS
-    pinned = proxy.cells_in(field)[is_far_side | seen_vertices(proxy, scene, _SURE_FACING)]
+    is_far_side = (faced == 0) & (up > -_UPWARDS)
+    pinned = proxy.cells_in(field)[is_far_side | (shown >= _LEAST_VIEWS)]
     removed = _beyond_minimal_surface(solid, pinned, _SURE_WALL)
     return ndimage.binary_dilation(removed, iterations=2) & (removed | ~solid)
 
@@ -69,15 +77,10 @@ def _halve(mask: np.ndarray) -> np.ndarray:
     return np.asarray(np.mean(corners, 0, np.float32))
 
 
-def seen_vertices(proxy: ProxyMesh, scene: Scene, squarely: float = _LEAST_FACING) -> np.ndarray:
-    """Those that face some cameras with nothing between: `squarely`, unless stereo found them
-    or they face up, as no wedge does."""
-    faces_up = unit(proxy.areas)[:, 2] > _UPWARDS
+def seen_vertices(proxy: ProxyMesh, scene: Scene) -> np.ndarray:
+    """Those that face some cameras with nothing between."""
+    return proxy.count(scene, _shows) >= _LEAST_VIEWS
 
-    def shows(seen: Visibility) -> np.ndarray:
-        found = (np.abs(seen.stereo_error) < 1) & (seen.support >= 2)
-        return (seen.behind < 2) & (
-            seen.facing > np.where(found | faces_up, _LEAST_FACING, squarely)
-        )
 
-    return proxy.count(scene, shows) >= _LEAST_VIEWS
+def _shows(seen: Visibility, least_facing: np.ndarray | float = _LEAST_FACING) -> np.ndarray:
+    return (seen.behind < 2) & (seen.facing > least_facing)

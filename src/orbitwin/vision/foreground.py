@@ -74,6 +74,7 @@ def _segment_alike(
     def segment(view: int) -> tuple[Mask, Mask]:
         grid, votes, nearness = grids[view], [], []
         for tokens, labels in examples:
+            # A softmax in fewer passes than SciPy's; cosines cannot overflow it.
             odds = np.exp(_SHARPNESS * (cosines := grid @ tokens.T))
             votes.append(odds @ labels / odds.sum(-1, keepdims=True))
             # A probe that shows the same side has more say, but not a probe on itself.

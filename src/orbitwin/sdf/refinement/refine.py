@@ -82,6 +82,7 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     rings, square = plate.rings(settings.radius), plate.edge**2
     consistency = score_consistency(plate, views, shown, settings.step, rings)
     contours, counts = score_contours(plate, views, shown, settings.step, rings // 2 + 1)
+    trust = settings.contours * counts / (counts + _MANY_CONTOURS)
     holds = _HIDDEN_HOLD / (1 + (shown.weights.sum(0, f32) / (255 * _FEW_VIEWS)) ** 2)
     holds += _HOLD + _GROUND_HOLD * plate.on_ground
     offsets = np.zeros(len(plate.vertices), f32)
@@ -95,7 +96,7 @@ def _swept(plate: Plate, views: Views, shown: Shown, settings: _Round) -> Plate:
     for share in _REWEIGHTINGS:
         noise, weights, pulls = share * settings.noise, holds, np.zeros_like(offsets)
         edges, crisp = contours.peaks(offsets, 2 * noise)
-        crisp *= settings.contours * counts / (counts + _MANY_CONTOURS) / (1 + crisp / _CRISP)
+        crisp *= trust / (1 + crisp / _CRISP)
         for peaks, sure in consistency.peaks(offsets, 2 * noise), (edges, crisp):
             sure /= 1 + ((peaks - offsets) / noise) ** 2
             weights, pulls = weights + sure, pulls + sure * peaks
